@@ -1,0 +1,37 @@
+AM_CPPFLAGS = -include $(top_builddir)/config.h -iquote $(top_srcdir) -iquote $(top_builddir) \
+	-DSYSCONFDIR='"$(sysconfdir)"' -DLOCALSTATEDIR='"$(localstatedir)"' \
+	-DRUNSTATEDIR='"$(runstatedir)"' -DSBINDIR='"$(sbindir)"' \
+	-DPKGLIBEXECDIR='"$(pkglibexecdir)"' \
+	$(BASE_CFLAGS) $(ELF_CFLAGS) $(STORE_CFLAGS) $(HTTPD_CFLAGS) $(CURL_CFLAGS) $(BPF_CFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral \
+	-Wstrict-prototypes -Wmissing-prototypes -Wvla -Wno-unused-parameter \
+	-fstack-protector-strong $(CHECK_CFLAGS)
+AM_LDFLAGS = -Wl,--as-needed -Wl,-z,relro,-z,now
+ARFLAGS = cr
+
+# Each layer brings those below it; --as-needed keeps unused libraries out of a program.
+COMMON_LAYER = libcommon.a $(BASE_LIBS) -lm
+PROFILE_LAYER = libprofile.a $(COMMON_LAYER) $(STORE_LIBS)
+STORAGE_LAYER = libstorage.a $(PROFILE_LAYER)
+QUERY_LAYER = libquery.a $(STORAGE_LAYER)
+
+bin_PROGRAMS =
+sbin_PROGRAMS =
+pkglibexec_PROGRAMS =
+noinst_LIBRARIES =
+check_PROGRAMS =
+TESTS =
+BUILT_SOURCES =
+dist_man_MANS =
+CLEANFILES = $(BUILT_SOURCES)
+EXTRA_DIST = LICENSE bootstrap docs tests/e2e tests/bench tests/workloads
+
+include common/Makefile.inc
+include profile/Makefile.inc
+include storage/Makefile.inc
+include query/Makefile.inc
+include web/Makefile.inc
+include ctl/Makefile.inc
+include daemon/Makefile.inc
+include daemon/symbols/Makefile.inc
+include systemd/Makefile.inc

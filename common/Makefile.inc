@@ -1,0 +1,16 @@
+noinst_LIBRARIES += libcommon.a
+libcommon_a_SOURCES = \
+	common/channel.c common/channel.h common/channel_event.c \
+	common/clock.h \
+	common/config.c common/config.h \
+	common/cursor.h \
+	common/error.c common/error.h \
+	common/fd.c common/fd.h \
+	common/helper.c common/helper.h \
+	common/log.c common/log.h \
+	common/messages.h \
+	common/quantity.c common/quantity.h \
+	common/sandbox.c common/sandbox.h \
+	common/string_pool.c common/string_pool.h \
+	common/table.c common/table.h \
+	common/text.c common/text.h

@@ -1,0 +1,256 @@
+#include "common/config.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/quantity.h"
+#include "common/text.h"
+
+enum { MAX_CONFIG_SIZE = 1 << 20 };
+
+static bool is_one_of(const char *text, const char *const *words) {
+    g_autofree char *lower = g_ascii_strdown(text, -1);
+    return g_strv_contains(words, lower);
+}
+
+static int as_text(const char *text, void *field, GError **error) {
+    g_free(*(char **)field);
+    *(char **)field = *text ? g_strdup(text) : NULL;
+    return 0;
+}
+
+static int as_required_text(const char *text, void *field, GError **error) {
+    return *text ? as_text(text, field, error) : fail(error, EINVAL, "a path is needed");
+}
+
+static int as_capture(const char *text, void *field, GError **error) {
+    g_autofree char *lower = g_ascii_strdown(text, -1);
+    if (!is_one_of(lower, (const char *[]){"auto", "bpf", "perf", NULL}))
+        return fail(error, EINVAL, "'%s' is not auto, bpf or perf", text);
+    return as_text(lower, field, error);
+}
+
+static int as_listen(const char *text, void *field, GError **error) {
+    if (is_one_of(text, (const char *[]){"", "off", "no", "none", NULL}))
+        return as_text("", field, error);
+    const char *colon = strrchr(text, ':');
+    if (!colon || colon == text || !g_ascii_string_to_unsigned(colon + 1, 10, 0, 65535, NULL, NULL))
+        return fail(error, EINVAL, "'%s' is not ADDR:PORT, such as 127.0.0.1:7763, or off", text);
+    return as_text(text, field, error);
+}
+
+static int as_switch(const char *text, void *field, GError **error) {
+    bool on = is_one_of(text, (const char *[]){"yes", "true", "on", "1", NULL});
+    if (!on && !is_one_of(text, (const char *[]){"no", "false", "off", "0", NULL}))
+        return fail(error, EINVAL, "'%s' is not yes or no", text);
+    *(bool *)field = on;
+    return 0;
+}
+
+static int as_duration(const char *text, void *field, GError **error) {
+    return parse_duration(text, field, error);
+}
+
+static int as_size(const char *text, void *field, GError **error) {
+    return parse_size(text, field, error);
+}
+
+static int as_frequency(const char *text, void *field, GError **error) {
+    return parse_frequency(text, field, error);
+}
+
+#define AT(member) offsetof(Config, member)
+#define ANY 0, 0
+
+const ConfigKey config_keys[] = {
+    {"state-dir", "DIR", "Where the history and the token are kept", LOCALSTATEDIR "/lib/profd",
+     as_required_text, AT(state_dir), ANY},
+    {"socket", "PATH", "The socket that profctl uses", RUNSTATEDIR "/profd/profd.sock",
+     as_required_text, AT(socket), ANY},
+    {"listen", "ADDR:PORT", "Where to serve HTTP, or off", "127.0.0.1:7763", as_listen, AT(listen),
+     ANY},
+    {"token-file", "FILE", "The HTTP token, in place of one made in the state directory", "",
+     as_text, AT(token_file), ANY},
+    {"tls-cert", "FILE", "Serve HTTPS with this PEM certificate chain", "", as_text, AT(tls_cert),
+     ANY},
+    {"tls-key", "FILE", "The certificate's PEM key", "", as_text, AT(tls_key), ANY},
+    {"allow-plain-http", "yes|no", "Listen beyond loopback without TLS", "no", as_switch,
+     AT(allow_plain_http), ANY},
+    {"frequency", "HZ", "Samples a second on each CPU", "19", as_frequency, AT(frequency), ANY},
+    {"stack-size", "SIZE", "The most that is copied of one stack", "256K", as_size, AT(stack_size),
+     4 << 10, 1 << 20},
+    {"cgroup", "PATH", "Sample only this cgroup v2 directory and those below it", "", as_text,
+     AT(cgroup), ANY},
+    {"capture", "auto|bpf|perf", "How stacks are copied", "auto", as_capture, AT(capture), ANY},
+    {"events", "LIST", "Events kept beside CPU time: off-cpu, page-faults", "", as_text, AT(events),
+     ANY},
+    {"pod-log-dir", "DIR", "The directory that holds Kubernetes' pods and containers logs",
+     "/var/log", as_required_text, AT(pod_log_dir), ANY},
+    {"debug-dir", "DIR", "The host's root-owned directory of debug files", "/usr/lib/debug",
+     as_required_text, AT(debug_dir), ANY},
+    {"debuginfod", "URLS", "Servers to fetch debug files from, separated by spaces", "", as_text,
+     AT(debuginfod), ANY},
+    {"retention-10s", "DUR", "How long 10-second buckets are kept", "2d", as_duration,
+     AT(retention_10s), MINUTE, 3650 * DAY},
+    {"retention-1m", "DUR", "How long 1-minute buckets are kept", "14d", as_duration,
+     AT(retention_1m), MINUTE, 3650 * DAY},
+    {"retention-1h", "DUR", "How long 1-hour buckets are kept", "90d", as_duration,
+     AT(retention_1h), MINUTE, 3650 * DAY},
+    {"max-size", "SIZE", "The most that the history takes on disk", "1G", as_size, AT(max_size),
+     4 << 20, INT64_C(1) << 42},
+    {"snapshot-max-frequency", "HZ", "The highest rate that a snapshot may ask for", "10000",
+     as_frequency, AT(snapshot_max_frequency), ANY},
+    {"snapshot-max-duration", "DUR", "The longest that a snapshot may last", "10m", as_duration,
+     AT(snapshot_max_duration), SECOND, DAY},
+    {0},
+};
+
+static bool holds_number(const ConfigKey *key) {
+    return key->parse == as_duration || key->parse == as_size || key->parse == as_frequency;
+}
+
+static bool holds_text(const ConfigKey *key) {
+    return !holds_number(key) && key->parse != as_switch;
+}
+
+Config *config_new(void) {
+    Config *config = g_new0(Config, 1);
+    for (const ConfigKey *key = config_keys; key->name; key++)
+        key->parse(key->initial, G_STRUCT_MEMBER_P(config, key->offset), NULL);
+    config->presets = g_key_file_new();
+    return config;
+}
+
+void config_free(Config *config) {
+    if (!config)
+        return;
+    for (const ConfigKey *key = config_keys; key->name; key++)
+        if (holds_text(key))
+            g_free(G_STRUCT_MEMBER(char *, config, key->offset));
+    g_key_file_unref(config->presets);
+    g_free(config);
+}
+
+static char *describe_bound(const ConfigKey *key, int64_t bound) {
+    return key->parse == as_duration ? format_duration(bound)
+                                     : g_format_size_full(bound, G_FORMAT_SIZE_IEC_UNITS);
+}
+
+static int set_key(Config *config, const ConfigKey *key, const char *value, GError **error) {
+    void *field = G_STRUCT_MEMBER_P(config, key->offset);
+    if (key->most == 0)
+        return key->parse(value, field, error);
+    int64_t number;
+    int r = key->parse(value, &number, error);
+    if (r < 0)
+        return r;
+    if (number < key->least || number > key->most) {
+        g_autofree char *least = describe_bound(key, key->least);
+        g_autofree char *most = describe_bound(key, key->most);
+        return fail(error, EINVAL, "'%s' is not between %s and %s", value, least, most);
+    }
+    *(int64_t *)field = number;
+    return 0;
+}
+
+static char *canonical_key(const char *typed) {
+    return g_strdelimit(g_ascii_strdown(typed, -1), "_", '-');
+}
+
+int config_set(Config *config, const char *name, const char *value, GError **error) {
+    g_autofree char *canonical = canonical_key(name);
+    for (const ConfigKey *key = config_keys; key->name; key++) {
+        if (!g_str_equal(key->name, canonical))
+            continue;
+        int r = set_key(config, key, value, error);
+        if (r < 0)
+            g_prefix_error(error, "%s: ", key->name);
+        return r;
+    }
+    return fail(error, EINVAL, "unknown key '%s'; profd.conf(5) lists the keys", name);
+}
+
+/* A value without its quotes, or else without a comment after it. */
+static char *bare_value(char *value) {
+    char *closing = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
+    if (closing) {
+        *closing = '\0';
+        return value + 1;
+    }
+    for (char *at = value; *at; at++)
+        if (*at == '#' && (at == value || g_ascii_isspace(at[-1]))) {
+            *at = '\0';
+            break;
+        }
+    return g_strchomp(value);
+}
+
+static int parse_group(Config *config, GKeyFile *file, const char *group, GError **error) {
+    bool is_preset = g_ascii_strncasecmp(group, "preset ", 7) == 0;
+    if (!is_preset && g_ascii_strcasecmp(group, "profd") != 0)
+        return fail(error, EINVAL, "unknown section [%s]; only [preset NAME] is known", group);
+    g_auto(GStrv) names = g_key_file_get_keys(file, group, NULL, NULL);
+    for (char **name = names; *name; name++) {
+        g_autofree char *value = g_key_file_get_value(file, group, *name, NULL);
+        g_autofree char *key = canonical_key(*name);
+        if (is_preset)
+            g_key_file_set_value(config->presets, group + 7, key, bare_value(value));
+        else if (config_set(config, *name, bare_value(value), error) < 0)
+            return -EINVAL;
+    }
+    return 0;
+}
+
+int config_parse(Config *config, const char *text, GError **error) {
+    g_autofree char *grouped = g_strconcat("[profd]\n", text_skip_bom(text), NULL);
+    g_autoptr(GKeyFile) file = g_key_file_new();
+    if (!g_key_file_load_from_data(file, g_strdelimit(grouped, "\r", '\n'), -1, 0, error))
+        return -EINVAL;
+    g_auto(GStrv) groups = g_key_file_get_groups(file, NULL);
+    for (char **group = groups; *group; group++)
+        if (parse_group(config, file, *group, error) < 0)
+            return -EINVAL;
+    return 0;
+}
+
+int config_load(Config *config, const char *path, GError **error) {
+    if (!path && !g_file_test(CONFIG_DEFAULT_PATH, G_FILE_TEST_EXISTS))
+        return 0;
+    path = path ? path : CONFIG_DEFAULT_PATH;
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return fail_errno(error, "cannot read %s", path);
+    g_autofree char *text = g_malloc(MAX_CONFIG_SIZE + 1);
+    size_t size = fread(text, 1, MAX_CONFIG_SIZE, file);
+    int r = ferror(file) ? fail_errno(error, "cannot read %s", path) : 0;
+    fclose(file);
+    if (r < 0)
+        return r;
+    text[size] = '\0';
+    if (size == MAX_CONFIG_SIZE || strlen(text) != size)
+        return fail(error, EINVAL, "%s is not UTF-8 text of less than 1 MiB", path);
+    r = config_parse(config, text, error);
+    if (r < 0)
+        g_prefix_error(error, "%s: ", path);
+    return r;
+}
+
+char *config_to_text(const Config *config) {
+    GString *text = g_string_new(NULL);
+    for (const ConfigKey *key = config_keys; key->name; key++) {
+        const void *field = (const char *)config + key->offset;
+        g_string_append_printf(text, "%s=", key->name);
+        if (holds_text(key) && *(char *const *)field)
+            g_string_append_printf(text, "\"%s\"", *(char *const *)field);
+        else if (key->parse == as_switch)
+            g_string_append(text, *(const bool *)field ? "yes" : "no");
+        else if (holds_number(key))
+            g_string_append_printf(text, "%" PRId64,
+                                   *(const int64_t *)field /
+                                       (key->parse == as_duration ? SECOND : 1));
+        g_string_append_c(text, '\n');
+    }
+    return g_string_free(text, FALSE);
+}

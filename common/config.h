@@ -1,0 +1,50 @@
+/* The settings of profd.conf. Every key is also a flag of profd. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define CONFIG_DEFAULT_PATH SYSCONFDIR "/profd.conf"
+
+/* A text setting that is not set is NULL. Durations are nanoseconds and sizes bytes. */
+typedef struct {
+    char *state_dir, *socket, *listen, *token_file;
+    char *tls_cert, *tls_key;
+    bool allow_plain_http;
+
+    int64_t frequency, stack_size;
+    char *cgroup, *capture;
+    char *events; /* Always on beside CPU time, separated by commas. */
+    char *pod_log_dir;
+
+    char *debug_dir, *debuginfod;
+
+    int64_t retention_10s, retention_1m, retention_1h, max_size;
+    int64_t snapshot_max_frequency, snapshot_max_duration;
+
+    GKeyFile *presets; /* One group for each [preset NAME]. */
+} Config;
+
+typedef struct {
+    const char *name, *argument, *help, *initial;
+    int (*parse)(const char *text, void *field, GError **error);
+    size_t offset;
+    int64_t least, most; /* For numbers. */
+} ConfigKey;
+
+/* Ends with a key whose name is NULL. */
+extern const ConfigKey config_keys[];
+
+/* The defaults. */
+Config *config_new(void);
+void config_free(Config *config);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Config, config_free)
+
+int config_set(Config *config, const char *key, const char *value, GError **error);
+int config_parse(Config *config, const char *text, GError **error);
+/* NULL reads CONFIG_DEFAULT_PATH, if that exists. */
+int config_load(Config *config, const char *path, GError **error);
+
+/* Text for config_parse(), which is how helpers get their settings. Leaves out the presets. */
+char *config_to_text(const Config *config);

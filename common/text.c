@@ -1,0 +1,17 @@
+#include "common/text.h"
+
+char *text_printable(const char *raw) {
+    char *text = g_utf8_make_valid(raw, -1);
+    char *out = text;
+    for (const char *in = text; *in;) {
+        gunichar character = g_utf8_get_char(in);
+        in = g_utf8_next_char(in);
+        out += g_unichar_to_utf8(g_unichar_iscntrl(character) ? '?' : character, out);
+    }
+    *out = '\0';
+    return text;
+}
+
+const char *text_skip_bom(const char *text) {
+    return g_str_has_prefix(text, "\xEF\xBB\xBF") ? text + 3 : text;
+}

@@ -1,0 +1,47 @@
+AC_INIT([profd], [0.1.0])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_USE_SYSTEM_EXTENSIONS
+AC_SYS_LARGEFILE
+: ${AR_FLAGS=cr}
+AM_PROG_AR
+AC_PROG_RANLIB
+AC_CANONICAL_HOST
+
+PKG_CHECK_MODULES([BASE], [glib-2.0 >= 2.68 jansson libsystemd libseccomp libcap libxxhash])
+PKG_CHECK_MODULES([ELF], [libelf libdw liblzma libzstd])
+PKG_CHECK_MODULES([STORE], [sqlite3 libzstd zlib libprotobuf-c])
+PKG_CHECK_MODULES([HTTPD], [libmicrohttpd])
+PKG_CHECK_MODULES([CURL], [libcurl])
+PKG_CHECK_MODULES([DEBUGINFOD], [libdebuginfod])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([make check needs cmocka])])
+AC_CHECK_LIB([iberty], [rust_demangle], [AC_SUBST([IBERTY_LIBS], [-liberty])],
+             [AC_MSG_ERROR([libiberty is needed for demangling])])
+AC_CHECK_PROG([PROTOC_C], [protoc-c], [protoc-c])
+AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is needed for the pprof format])])
+
+AC_ARG_WITH([bpf], [AS_HELP_STRING([--without-bpf], [build plain perf capture only])],
+            [], [with_bpf=yes])
+AS_IF([test "$with_bpf" != no], [
+    PKG_CHECK_MODULES([BPF], [libbpf >= 1.0])
+    AC_CHECK_PROG([CLANG], [clang], [clang])
+    AC_PATH_PROG([BPFTOOL], [bpftool], [], [$PATH:/usr/sbin])
+    AS_IF([test -z "$CLANG" || test -z "$BPFTOOL"],
+          [AC_MSG_ERROR([BPF capture needs clang and bpftool; or configure --without-bpf])])
+    AC_DEFINE([HAVE_BPF], [1], [BPF capture is built])
+])
+AM_CONDITIONAL([HAVE_BPF], [test "$with_bpf" != no])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [CHECK_CFLAGS="-Werror"])
+AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan])])
+AS_IF([test "$enable_sanitizers" = yes],
+      [CHECK_CFLAGS="$CHECK_CFLAGS -fsanitize=address,undefined -fno-sanitize-recover=all"])
+AC_SUBST([CHECK_CFLAGS])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

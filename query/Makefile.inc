@@ -1,0 +1,2 @@
+noinst_LIBRARIES += libquery.a
+libquery_a_SOURCES =

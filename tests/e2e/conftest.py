@@ -1,0 +1,28 @@
+import contextlib
+import os
+
+import pytest
+
+from harness import Cgroup, Daemon, cgroup2_root
+
+
+@pytest.fixture
+def root():
+    if os.geteuid() != 0:
+        pytest.skip("sampling needs root")
+
+
+@pytest.fixture
+def cgroup(root):
+    if not cgroup2_root():
+        pytest.skip("no cgroup v2 hierarchy is mounted")
+    with Cgroup() as group:
+        yield group
+
+
+@pytest.fixture
+def start_daemon(cgroup, tmp_path_factory):
+    """Starts profd on the `cgroup` fixture, with the settings given as keywords."""
+    with contextlib.ExitStack() as daemons:
+        yield lambda **settings: daemons.enter_context(
+            Daemon(tmp_path_factory.mktemp("profd"), cgroup, **settings))
