@@ -1,0 +1,15 @@
+#include "ctl/command.h"
+
+/* In the order of --help, within each section. */
+#define COMMANDS(X)                                                                                \
+    X(status)                                                                                      \
+    X(pause)                                                                                       \
+    X(resume)                                                                                      \
+    X(set)                                                                                         \
+    X(reload)
+
+#define DECLARE(name) extern const Command name##_command;
+COMMANDS(DECLARE)
+
+#define LIST(name) &name##_command,
+const Command *const ctl_commands[] = {COMMANDS(LIST) NULL};
