@@ -13,7 +13,7 @@ AC_PROG_RANLIB
 AC_CANONICAL_HOST
 
 PKG_CHECK_MODULES([BASE], [glib-2.0 >= 2.68 jansson libsystemd libseccomp libcap libxxhash])
-PKG_CHECK_MODULES([ELF], [libelf libdw liblzma libzstd])
+PKG_CHECK_MODULES([ELF], [libelf libdw liblzma libzstd zlib])
 PKG_CHECK_MODULES([STORE], [sqlite3 libzstd zlib libprotobuf-c])
 PKG_CHECK_MODULES([HTTPD], [libmicrohttpd])
 PKG_CHECK_MODULES([CURL], [libcurl])

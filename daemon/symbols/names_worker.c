@@ -1,0 +1,7 @@
+#include "daemon/symbols/names_worker.h"
+
+#include <errno.h>
+
+int names_serve(Channel *channel) {
+    return -ENOSYS;
+}
