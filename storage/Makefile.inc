@@ -1,2 +1,2 @@
 noinst_LIBRARIES += libstorage.a
-libstorage_a_SOURCES =
+libstorage_a_SOURCES = storage/reader.h storage/writer.h
