@@ -104,6 +104,10 @@ const ConfigKey config_keys[] = {
      as_frequency, AT(snapshot_max_frequency), ANY},
     {"snapshot-max-duration", "DUR", "The longest that a snapshot may last", "10m", as_duration,
      AT(snapshot_max_duration), SECOND, DAY},
+    {"query-timeout", "DUR", "The longest that the server works on one query", "60s", as_duration,
+     AT(query_timeout), SECOND, DAY},
+    {"query-memory", "SIZE", "The most memory that the server gives one query", "1G", as_size,
+     AT(query_memory), 16 << 20, INT32_MAX * INT64_C(32)},
     {0},
 };
 

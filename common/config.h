@@ -22,6 +22,7 @@ typedef struct {
 
     int64_t retention_10s, retention_1m, retention_1h, max_size;
     int64_t snapshot_max_frequency, snapshot_max_duration;
+    int64_t query_timeout, query_memory;
 
     GKeyFile *presets; /* One group for each [preset NAME]. */
 } Config;

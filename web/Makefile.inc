@@ -1,0 +1,39 @@
+EXTRA_PROGRAMS = profd-server
+profd_server_SOURCES = \
+	web/access.c web/access.h \
+	web/control.c \
+	web/job.c web/job.h \
+	web/listener.c web/listener.h \
+	web/main.c \
+	web/metrics.c \
+	web/page.c \
+	web/queries.c web/queries.h \
+	web/request.c web/request.h \
+	web/routes.c web/routes.h \
+	web/sampler.c web/sampler.h \
+	web/server.h \
+	web/snapshots.c web/snapshots.h \
+	web/tcp.c web/tcp.h
+profd_server_LDADD = $(QUERY_LAYER) $(HTTPD_LIBS)
+
+libquery_a_SOURCES += query/html_page.c query/html_page.h
+
+# The modules become one script, so that the page is one document. For that, imports name what they
+# take without renaming it, no two modules declare the same name, and main.js comes last.
+UI_MODULES = \
+	web/ui/main.js
+UI_FILES = $(UI_MODULES) web/ui/body.html web/ui/style.css
+EXTRA_DIST += $(UI_FILES) web/openapi.yaml
+BUILT_SOURCES += web/ui/script.inc web/ui/style.inc web/ui/body.inc web/openapi.inc
+
+AS_C_BYTES = od -An -v -tu1 | sed 's/[0-9][0-9]*/&,/g'
+
+web/ui/script.inc: $(UI_MODULES)
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && (cd $(srcdir) && cat $(UI_MODULES)) | \
+		sed -e '/^import .*;$$/d' -e '/^import /,/;$$/d' -e 's/^export //' | $(AS_C_BYTES) >$@
+web/ui/style.inc: web/ui/style.css
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && cat $(srcdir)/web/ui/style.css | $(AS_C_BYTES) >$@
+web/ui/body.inc: web/ui/body.html
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && cat $(srcdir)/web/ui/body.html | $(AS_C_BYTES) >$@
+web/openapi.inc: web/openapi.yaml
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && cat $(srcdir)/web/openapi.yaml | $(AS_C_BYTES) >$@

@@ -1,0 +1,27 @@
+/* profd-server answers HTTP on the Unix socket and on TCP.
+ *
+ * It is one thread on GLib's loop, which never computes: a request that has to wait is suspended,
+ * and each query runs in a child process (job.h). So a query can be given hard limits, a damaged
+ * database cannot end the server, and no memory is kept afterwards. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/config.h"
+
+typedef struct Access Access;
+typedef struct Jobs Jobs;
+typedef struct Sampler Sampler;
+typedef struct Snapshots Snapshots;
+typedef struct Tcp Tcp;
+
+typedef struct {
+    const char *db;
+    Config *config;
+    Access *access;
+    Jobs *jobs;
+    Sampler *sampler; /* NULL when a file is served. */
+    Snapshots *snapshots;
+    Tcp *tcp;
+    int64_t unsent_bytes; /* Of replies that clients have yet to read. */
+} Server;
