@@ -21,9 +21,13 @@ libquery_a_SOURCES += query/html_page.c query/html_page.h
 # The modules become one script, so that the page is one document. For that, imports name what they
 # take without renaming it, no two modules declare the same name, and main.js comes last.
 UI_MODULES = \
-	web/ui/main.js
-UI_FILES = $(UI_MODULES) web/ui/body.html web/ui/style.css
-EXTRA_DIST += $(UI_FILES) web/openapi.yaml
+	web/ui/dom.js web/ui/api.js web/ui/colours.js web/ui/coverage.js \
+	web/ui/details.js web/ui/downloads.js web/ui/filters.js web/ui/flame.js \
+	web/ui/format.js web/ui/keys.js web/ui/login.js web/ui/profile.js \
+	web/ui/snapshot.js web/ui/table.js web/ui/timeline.js web/ui/tree.js \
+	web/ui/view.js web/ui/windows.js web/ui/main.js
+UI_STYLES = web/ui/base.css web/ui/layout.css
+EXTRA_DIST += $(UI_MODULES) $(UI_STYLES) web/ui/types.js web/ui/body.html web/openapi.yaml
 BUILT_SOURCES += web/ui/script.inc web/ui/style.inc web/ui/body.inc web/openapi.inc
 
 AS_C_BYTES = od -An -v -tu1 | sed 's/[0-9][0-9]*/&,/g'
@@ -31,8 +35,8 @@ AS_C_BYTES = od -An -v -tu1 | sed 's/[0-9][0-9]*/&,/g'
 web/ui/script.inc: $(UI_MODULES)
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && (cd $(srcdir) && cat $(UI_MODULES)) | \
 		sed -e '/^import .*;$$/d' -e '/^import /,/;$$/d' -e 's/^export //' | $(AS_C_BYTES) >$@
-web/ui/style.inc: web/ui/style.css
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && cat $(srcdir)/web/ui/style.css | $(AS_C_BYTES) >$@
+web/ui/style.inc: $(UI_STYLES)
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && (cd $(srcdir) && cat $(UI_STYLES)) | $(AS_C_BYTES) >$@
 web/ui/body.inc: web/ui/body.html
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && cat $(srcdir)/web/ui/body.html | $(AS_C_BYTES) >$@
 web/openapi.inc: web/openapi.yaml

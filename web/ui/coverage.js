@@ -1,0 +1,50 @@
+/** How complete a profile is, and what `doctor` advises. */
+/** @import {Envelope} from "./types.js" */
+import { ask, embedded, filterPairs, windowPairs } from "./api.js";
+import { byId, dialog, element, figureLine, messageOf } from "./dom.js";
+import { formatShare } from "./format.js";
+
+/** A flaw that touches more of the samples than this is shown without being asked for. */
+const NOTABLE_SHARE = 0.05;
+
+/** @param {Envelope} answer */
+export function showCoverage({ coverage, notes }) {
+  const { sampled, lost, cut, unnamed } = coverage;
+  const flaws = Object.entries({ lost, "cut short": cut, unnamed })
+    .filter(([, share]) => share > NOTABLE_SHARE)
+    .map(([what, share]) => `${formatShare(share)} ${what}`);
+  byId("coverage").className = `pill ${flaws.length > 0 ? "poor" : "good"}`;
+  byId("coverage").textContent =
+    flaws.length > 0 ? `${flaws.join(", ")}: why?` : `${formatShare(1 - cut)} whole stacks`;
+  byId("coverage-figures").replaceChildren(
+    figureLine(
+      sampled === null ? "not known" : formatShare(sampled),
+      "Sampled, of what the kernel counted",
+    ),
+    figureLine(formatShare(lost), "Samples lost"),
+    figureLine(formatShare(cut), "Stacks cut short"),
+    figureLine(formatShare(unnamed), "Samples without a function name"),
+    ...notes.map((note) => element("p", "muted", messageOf(note))),
+  );
+}
+
+async function adviceParts() {
+  /** @type {{findings: {share: number, subject: string, cause: string, remedy?: string, command?: string}[]}} */
+  const { findings } = await ask("doctor", [...windowPairs(), ...filterPairs()]);
+  if (findings.length === 0) return [element("p", "good", "There is nothing to mend.")];
+  return findings.flatMap(({ share, subject, cause, remedy, command }) => [
+    element("h3", "", figureLine(formatShare(share), subject)),
+    element("p", "", [cause, remedy].filter(Boolean).map(messageOf).join(" ")),
+    ...(command ? [element("pre", "", command)] : []),
+  ]);
+}
+
+export function connectCoverage() {
+  byId("coverage").onclick = async () => {
+    dialog("coverage-dialog").showModal();
+    if (!embedded.served) return;
+    byId("advice").replaceChildren(element("p", "muted", "Looking for causes…"));
+    const parts = await adviceParts().catch((error) => [element("p", "problem", messageOf(error))]);
+    byId("advice").replaceChildren(...parts);
+  };
+}
