@@ -1,0 +1,16 @@
+bin_PROGRAMS += profctl
+profctl_SOURCES = \
+	ctl/ask.c ctl/ask.h \
+	ctl/backup.c \
+	ctl/client.c ctl/client.h \
+	ctl/command.h ctl/commands.c \
+	ctl/control.c \
+	ctl/help.c ctl/help.h \
+	ctl/import.c ctl/import.h \
+	ctl/main.c \
+	ctl/options.c ctl/options.h \
+	ctl/output_file.c ctl/output_file.h \
+	ctl/query_commands.c ctl/query_commands.h \
+	ctl/status.c \
+	ctl/web.c
+profctl_LDADD = $(QUERY_LAYER) $(CURL_LIBS)

@@ -14,6 +14,11 @@ int ask_format(const Invocation *invocation, Format fallback, GError **error);
 int ask(const Invocation *invocation, const char *db, const char *command, Format format,
         const char *const *parameters, bool inherit, Answer **ret, GError **error);
 
+/* As ask(), for a diff whose baseline is in another file; `db` must not be NULL then. */
+int ask_with_base(const Invocation *invocation, const char *db, const char *base_db,
+                  const char *command, Format format, const char *const *parameters, bool inherit,
+                  Answer **ret, GError **error);
+
 /* Writes the body to `path`, whole or not at all, or to stdout for NULL or "-", and the notes to
  * stderr. Returns the exit status. */
 int ask_write(const Answer *answer, const char *path, GError **error);

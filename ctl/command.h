@@ -25,7 +25,7 @@ typedef struct {
     CommandSection section;
     /* Up to one with no title. A command may take output_options, query_window_parameters and
      * query_filter_parameters. Every command takes the options that say where profiles are. */
-    ParameterGroup groups[8];
+    ParameterGroup groups[10];
     unsigned min_arguments, max_arguments;
     bool runs_program; /* Options end at the first argument, as well as at "--". */
     /* Returns the exit status, or a negative errno with *error, which is printed as one line:

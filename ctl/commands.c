@@ -6,7 +6,10 @@
     X(pause)                                                                                       \
     X(resume)                                                                                      \
     X(set)                                                                                         \
-    X(reload)
+    X(reload)                                                                                      \
+    X(web)                                                                                         \
+    X(import)                                                                                      \
+    X(backup)
 
 #define DECLARE(name) extern const Command name##_command;
 COMMANDS(DECLARE)

@@ -1,2 +1,17 @@
 noinst_LIBRARIES += libquery.a
-libquery_a_SOURCES =
+libquery_a_SOURCES = \
+	query/database.c \
+	query/diff.c \
+	query/moment.c query/moment.h \
+	query/processes.c \
+	query/programs.c query/programs.h \
+	query/query.h \
+	query/request.c query/request.h \
+	query/run.c query/run.h \
+	query/scope.c \
+	query/sheet.c query/sheet.h \
+	query/stacks.c query/stacks.h \
+	query/summary.c query/summary.h \
+	query/timeline.c \
+	query/top.c \
+	query/tree.c

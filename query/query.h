@@ -30,8 +30,12 @@ typedef struct {
 } FormatInfo;
 extern const FormatInfo query_formats[N_FORMATS];
 
-/* The format that a file's name suggests, or -ENOENT. */
+/* The Format with that name, or the one that a file's name suggests; or -ENOENT. */
+int format_parse(const char *name);
 int format_of_path(const char *path);
+/* "json, table or csv", from a bit for each. */
+char *format_list(unsigned formats);
+#define FORMAT_BIT(name) (1u << FORMAT_##name)
 
 typedef enum {
     PARAMETER_TEXT,
@@ -76,6 +80,7 @@ typedef struct {
 /* Ends with NULL. */
 extern const QueryCommand *const query_commands[];
 const QueryCommand *query_command_find(const char *name);
+const Parameter *query_command_parameter(const QueryCommand *command, const char *name);
 
 /* -ENOENT for an unknown command. */
 int query_new(const char *command, Query **ret, GError **error);
@@ -99,8 +104,9 @@ void query_set_chunks(Query *query, int64_t after, int64_t through);
 
 typedef struct {
     const char *db;
+    int db_fd;               /* A finished recording, read if `db` is NULL. */
     const char *base_db;     /* diff's baseline; NULL for `db`. */
-    const char *scratch_dir; /* Where backup makes its copy; NULL for $TMPDIR. */
+    const char *scratch_dir; /* Where backup makes its copy; NULL for memory. */
     int64_t deadline;        /* On CLOCK_MONOTONIC; 0 for none. */
     size_t max_memory;       /* In bytes; 0 for no limit. */
 } QuerySource;

@@ -156,7 +156,6 @@ void serve_scrape(Request *request) {
     if (!request_take_number(request, "seconds", parse_duration, &asking->duration))
         return;
     request_add_default(request, "format", "pprof");
-    request_add_default(request, "labels", "scrape");
     if (asking->duration < SECOND || asking->duration > LONGEST_SCRAPE) {
         reply_bad_parameter(request, "seconds", "it must be from 1 to 3600");
     } else if (!has_window(request)) {

@@ -1,0 +1,92 @@
+#include "ctl/help.h"
+
+#include <stdio.h>
+
+#include "ctl/options.h"
+
+enum { HELP_COLUMN = 26, HELP_WIDTH = 100 };
+
+static void print_entry(const char *term, const char *text) {
+    int column = printf("  %s", term);
+    g_auto(GStrv) words = g_strsplit(text, " ", 0);
+    for (char **word = words; *word; word++) {
+        bool too_far =
+            word == words ? column >= HELP_COLUMN : column + 1 + (int)strlen(*word) > HELP_WIDTH;
+        if (too_far) {
+            putchar('\n');
+            column = 0;
+        }
+        column += printf("%*s%s", MAX(HELP_COLUMN - column, 1), "", *word);
+    }
+    putchar('\n');
+}
+
+static void print_parameters(const Parameter *parameters) {
+    for (const Parameter *parameter = parameters; parameter->name; parameter++) {
+        g_autoptr(GString) term = g_string_new(NULL);
+        if (parameter->letter)
+            g_string_append_printf(term, "-%c, ", parameter->letter);
+        g_string_append_printf(term, "--%s", parameter->name);
+        if (parameter->argument)
+            g_string_append_printf(term, " %s", parameter->argument);
+        print_entry(term->str, parameter->help);
+    }
+}
+
+static void print_baseline(const Parameter *parameters) {
+    g_autoptr(GString) names = g_string_new(NULL);
+    for (const Parameter *parameter = parameters; parameter->name; parameter++)
+        g_string_append_printf(names, "%s--base-%s", names->len ? " " : "", parameter->name);
+    print_entry("the same, prefixed:", names->str);
+}
+
+static void print_examples(const char *examples) {
+    printf("\nExamples:\n");
+    g_auto(GStrv) lines = g_strsplit(examples, "\n", 0);
+    for (char **line = lines; *line; line++)
+        if (**line)
+            printf("  %s\n", *line);
+}
+
+void help_print_overview(const GPtrArray *commands) {
+    static const char *const titles[N_SECTIONS] = {"History", "On demand", "Control", "Upkeep"};
+    printf("Usage: profctl [--socket PATH | --host URL | --db FILE] COMMAND [OPTION...]\n\n"
+           "Ask profd what used the CPU, now or in the past, or profile a program on demand.\n");
+    for (CommandSection section = 0; section < N_SECTIONS; section++) {
+        printf("\n%s:\n", titles[section]);
+        for (unsigned i = 0; i < commands->len; i++) {
+            const Command *command = commands->pdata[i];
+            if (command->section == section)
+                printf("  %-11s%s\n", command->name, command->summary);
+        }
+    }
+    printf("\nOptions:\n");
+    print_parameters(global_options);
+    print_examples("profctl top --since 1m\n"
+                   "profctl top --at 14:00\n"
+                   "profctl flame --since 10m --comm postgres -o cpu.svg\n"
+                   "profctl diff --at 14:00\n"
+                   "profctl snapshot 1234 --duration 5s\n");
+    printf("\n'profctl COMMAND --help' shows a command's options and examples.\n");
+}
+
+void help_print_command(const Command *command) {
+    printf("Usage: profctl %s [OPTION...]%s%s\n\n%c%s.\n", command->name,
+           command->arguments ? " " : "", command->arguments ?: "",
+           g_ascii_toupper(command->summary[0]), command->summary + 1);
+    if (command->details)
+        printf("\n%s%s", command->details, g_str_has_suffix(command->details, "\n") ? "" : "\n");
+    const char *title = "";
+    for (const ParameterGroup *group = command->groups; group->title; group++) {
+        if (!g_str_equal(title, group->title))
+            printf("\n%s:\n", title = group->title);
+        if (group->as_baseline)
+            print_baseline(group->parameters);
+        else
+            print_parameters(group->parameters);
+    }
+    printf("\nSource:\n");
+    print_parameters(global_options);
+    if (command->examples)
+        print_examples(command->examples);
+}
