@@ -1,4 +1,4 @@
-bin_PROGRAMS += profctl
+EXTRA_PROGRAMS = profctl
 profctl_SOURCES = \
 	ctl/ask.c ctl/ask.h \
 	ctl/backup.c \
