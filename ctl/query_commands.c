@@ -116,8 +116,9 @@ static int run_query(const Invocation *invocation, GError **error) {
 }
 
 Command *command_for_query(const QueryCommand *query) {
-    if (query->terminal_format == FORMAT_DB)
-        return NULL;
+    for (const Command *const *own = ctl_commands; *own; own++)
+        if (g_str_equal((*own)->name, query->name))
+            return NULL;
     Generated *generated = g_new0(Generated, 1);
     Command *command = &generated->command;
     *command = (Command){
