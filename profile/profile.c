@@ -69,8 +69,7 @@ void profile_add_total(Profile *profile, const ProfileTotal *total) {
     }
 }
 
-void profile_add_span(Profile *profile, int64_t start, int64_t end) {
-    GArray *spans = profile->spans;
+void spans_add(GArray *spans, int64_t start, int64_t end) {
     guint after = spans->len;
     while (after > 0 && g_array_index(spans, ProfileSpan, after - 1).start > end + SMALLEST_GAP)
         after--;
@@ -84,6 +83,11 @@ void profile_add_span(Profile *profile, int64_t start, int64_t end) {
     }
     g_array_remove_range(spans, first, after - first);
     g_array_insert_val(spans, first, joined);
+}
+
+void profile_add_span(Profile *profile, int64_t start, int64_t end) {
+    GArray *spans = profile->spans;
+    spans_add(spans, start, end);
     profile->window = (ProfileSpan){g_array_index(spans, ProfileSpan, 0).start,
                                     g_array_index(spans, ProfileSpan, spans->len - 1).end};
 }
@@ -92,7 +96,7 @@ typedef struct {
     uint64_t count, weight;
 } Amount;
 
-/* What profile_sum_functions() needs as it goes from one group of samples to the next. */
+/* What profile_sum_stacks() needs as it goes from one group of samples to the next. */
 typedef struct {
     uint32_t *ancestor; /* By node: the nearest one above that counts towards a total. */
     Amount *below;      /* By node: what the group has there and underneath. */
@@ -163,7 +167,7 @@ static int compare_groups(const void *left, const void *right) {
     return (a->labels > b->labels) - (a->labels < b->labels);
 }
 
-void profile_sum_functions(Profile *profile) {
+void profile_sum_stacks(Profile *profile, const ProfileSample *stacks, uint32_t n_stacks) {
     uint32_t n_nodes = profile->nodes.length;
     g_autofree uint32_t *ancestor = g_new(uint32_t, n_nodes), *waiting = g_new0(uint32_t, n_nodes);
     g_autofree Amount *below = g_new0(Amount, n_nodes);
@@ -174,10 +178,10 @@ void profile_sum_functions(Profile *profile) {
         ancestor[i] = parent == PROFILE_NO_NODE || outermost[parent] ? parent : ancestor[parent];
     }
 
-    g_autoptr(GPtrArray) sorted = g_ptr_array_sized_new(profile->samples.length);
-    for (uint32_t i = 0; i < profile->samples.length; i++)
-        if (profile_sample(profile, i)->node != PROFILE_NO_NODE)
-            g_ptr_array_add(sorted, profile_sample(profile, i));
+    g_autoptr(GPtrArray) sorted = g_ptr_array_sized_new(n_stacks);
+    for (uint32_t i = 0; i < n_stacks; i++)
+        if (stacks[i].node != PROFILE_NO_NODE)
+            g_ptr_array_add(sorted, (void *)&stacks[i]);
     if (profile->labels.length > 1 || profile->step)
         g_ptr_array_sort(sorted, compare_groups);
 
@@ -188,6 +192,11 @@ void profile_sum_functions(Profile *profile) {
             end++;
         sum_group(profile, &state, samples + first, end - first);
     }
+}
+
+void profile_sum_functions(Profile *profile) {
+    if (profile->samples.length > 0)
+        profile_sum_stacks(profile, profile_sample(profile, 0), profile->samples.length);
 }
 
 void profile_stack(const Profile *profile, uint32_t leaf, GArray *frames) {

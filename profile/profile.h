@@ -15,7 +15,8 @@ typedef struct {
     StringId image; /* The path. */
     uint32_t kind;  /* An ImageKind. */
     /* 0 below DETAIL_LINES, where a name in one path is one function, whatever its overload or
-     * build, and the members that follow describe one of those. */
+     * build. The members that follow then describe one of those, and below DETAIL_STACKS `full`
+     * and `linkage` are empty. */
     uint32_t variant;
     StringId full, linkage; /* Empty if the same as the short name. */
     StringId file, build_id;
@@ -138,9 +139,13 @@ void profile_add_sample(Profile *profile, const ProfileSample *sample);
 void profile_add_total(Profile *profile, const ProfileTotal *total);
 /* Notes that sampling was on; spans may come in any order. Sets `window`, but not `duration`. */
 void profile_add_span(Profile *profile, int64_t start, int64_t end);
+/* The same for any array of ProfileSpans, which it keeps in order and joined where they meet. */
+void spans_add(GArray *spans, int64_t start, int64_t end);
 
 /* Adds the stacks of `samples` to `totals`. Call it once, and not with DETAIL_FUNCTIONS. */
 void profile_sum_functions(Profile *profile);
+/* The same for samples that are kept elsewhere, with the profile's nodes and labels. */
+void profile_sum_stacks(Profile *profile, const ProfileSample *stacks, uint32_t n_stacks);
 
 /* The stack's frames, root first, as uint32_t in `frames`, which is emptied first. */
 void profile_stack(const Profile *profile, uint32_t node, GArray *frames);

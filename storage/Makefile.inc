@@ -1,2 +1,27 @@
 noinst_LIBRARIES += libstorage.a
-libstorage_a_SOURCES = storage/reader.h storage/writer.h
+libstorage_a_SOURCES = \
+	storage/backlog.c storage/backlog.h \
+	storage/bucket.c storage/bucket.h \
+	storage/database.c storage/database.h \
+	storage/descriptor_vfs.c storage/descriptor_vfs.h \
+	storage/identity.c storage/identity.h \
+	storage/name_batch.c storage/name_batch.h \
+	storage/name_book.c storage/name_book.h \
+	storage/name_writer.c storage/name_writer.h \
+	storage/pack.c storage/pack.h \
+	storage/read_chunk.c storage/read_chunk.h \
+	storage/reader.c storage/reader.h \
+	storage/rollup.c storage/rollup.h \
+	storage/samples_table.c storage/samples_table.h \
+	storage/scan.c storage/scan.h \
+	storage/schema.c storage/schema.h \
+	storage/segment.c storage/segment.h \
+	storage/segment_writer.c storage/segment_writer.h \
+	storage/select.c storage/select.h \
+	storage/sql.c storage/sql.h \
+	storage/stack_namer.c storage/stack_namer.h \
+	storage/store.c storage/store.h \
+	storage/summary.c storage/summary.h \
+	storage/upkeep.c storage/upkeep.h \
+	storage/writable_file.c storage/writable_file.h \
+	storage/writer.c storage/writer.h

@@ -35,10 +35,8 @@ void store_writer_configure(StoreWriter *writer, const Config *config);
 
 /* How well the store has this frame named. If that is NAMING_PENDING, the next chunk that has the
  * frame must name it; otherwise the chunk may leave it pending. The answer holds until the next
- * store_writer_add() returns or store_writer_upkeep() is called. It costs a lookup in memory.
- *
- * The store forgets now and then, so that it needs little memory: be ready to name a frame again
- * for as long as its image is mapped. */
+ * store_writer_add() returns or store_writer_upkeep() is called. Names go when the last
+ * sample in their image does, so be ready to name a frame again while its image is mapped. */
 Naming store_writer_naming(StoreWriter *writer, uint64_t image_key, uint64_t offset);
 
 /* Commits the chunk, unless one with its boot_key and uptime is there already. A frame's name
@@ -56,8 +54,8 @@ int store_writer_list_images(StoreWriter *writer, Naming below, Chunk **ret, GEr
  * naming and function_offset, without sources. Name them and pass it to store_writer_rename(). */
 int store_writer_list_frames(StoreWriter *writer, uint64_t image_key, Naming below, Chunk **ret,
                              GError **error);
-/* Replaces, throughout the history, each name for which the chunk has a better Naming. Reads only
- * its images, frames and sources. Returns how many frames improved. */
+/* Replaces, throughout the history, each name for which the chunk has a Naming as good or better.
+ * Reads only its images, frames and sources. Returns how many frames changed. */
 int store_writer_rename(StoreWriter *writer, const Chunk *names, GError **error);
 
 /* One small step of roll-ups, retention and shrinking: 1 if there is more to do now, else 0. Call
@@ -66,7 +64,7 @@ int store_writer_rename(StoreWriter *writer, const Chunk *names, GError **error)
 int store_writer_upkeep(StoreWriter *writer, GError **error);
 
 /* {"number": the last committed chunk's, "path", "bytes" (with the WAL), "max_bytes",
- *  "tiers": [{"name": "10s"|"1m"|"1h"|"1d", "bytes", "start"?, "end"?, "retention"}],
+ *  "tiers": [{"name": "10s"|"1m"|"1h", "bytes", "start"?, "end"?, "retention"}],
  *  "backlog": chunks waiting, "dropped": chunks lost from the backlog,
  *  "error"?: the last failure, until a write succeeds, "set_aside"?: a damaged file's new path} */
 json_t *store_writer_status(StoreWriter *writer);

@@ -1,0 +1,12 @@
+/* The `samples` virtual table: one row for each stored stack of each series of each bucket. */
+#pragma once
+
+#include "profile/selection.h"
+#include "storage/database.h"
+
+/* Gives SQLite's result. `db` and `within` are borrowed until the connection closes, and failures
+ * in reading are left in `db`. */
+int samples_table_register(sqlite3 *sqlite, Db *db, const Selection *within);
+
+/* Their names, separated by commas. */
+const char *samples_table_columns(void);

@@ -1,0 +1,15 @@
+/* Work on a history that no commit waits for. Each function does one small step inside the caller's
+ * transaction, and gives whether there was one to do. */
+#pragma once
+
+#include "storage/store.h"
+
+/* Makes a summary that is missing. */
+bool upkeep_summarize(Store *store);
+
+/* Whatever is most pressing. `keep_images` is for when chunks are waiting that may rely on names.
+ */
+bool upkeep_step(Store *store, bool keep_images);
+
+/* Gives back the memory of the steps that were done. Call it outside a transaction. */
+void upkeep_rest(Store *store);
