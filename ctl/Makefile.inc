@@ -14,3 +14,4 @@ profctl_SOURCES = \
 	ctl/status.c \
 	ctl/web.c
 profctl_LDADD = $(QUERY_LAYER) $(CURL_LIBS)
+dist_man_MANS += man/profctl.1

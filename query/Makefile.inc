@@ -15,3 +15,8 @@ libquery_a_SOURCES = \
 	query/timeline.c \
 	query/top.c \
 	query/tree.c
+
+check_PROGRAMS += tests/unit/moment_test tests/unit/diff_test
+TESTS += tests/unit/moment_test tests/unit/diff_test
+tests_unit_moment_test_LDADD = $(QUERY_LAYER) $(CMOCKA_LIBS)
+tests_unit_diff_test_LDADD = $(PROFILE_LAYER) $(CMOCKA_LIBS)
