@@ -1,4 +1,4 @@
-EXTRA_PROGRAMS = profctl
+bin_PROGRAMS += profctl
 profctl_SOURCES = \
 	ctl/ask.c ctl/ask.h \
 	ctl/backup.c \
