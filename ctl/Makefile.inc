@@ -5,6 +5,8 @@ profctl_SOURCES = \
 	ctl/client.c ctl/client.h \
 	ctl/command.h ctl/commands.c \
 	ctl/control.c \
+	ctl/doctor.c ctl/doctor_machine.c ctl/doctor_machine.h \
+	ctl/doctor_package.c ctl/doctor_package.h ctl/symbolize.c \
 	ctl/help.c ctl/help.h \
 	ctl/import.c ctl/import.h \
 	ctl/main.c \

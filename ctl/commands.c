@@ -7,6 +7,8 @@
     X(resume)                                                                                      \
     X(set)                                                                                         \
     X(reload)                                                                                      \
+    X(doctor)                                                                                      \
+    X(symbolize)                                                                                   \
     X(web)                                                                                         \
     X(import)                                                                                      \
     X(backup)

@@ -1,5 +1,6 @@
 noinst_LIBRARIES += libquery.a
 libquery_a_SOURCES = \
+	query/advice.c query/advice.h query/doctor.c \
 	query/database.c \
 	query/diff.c \
 	query/moment.c query/moment.h \

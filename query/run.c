@@ -9,12 +9,11 @@
 #include "query/summary.h"
 
 extern const QueryCommand top_query, ps_query, flame_query, tree_query, timeline_query, diff_query,
-    export_query, sql_query, values_query, backup_query;
+    export_query, sql_query, values_query, backup_query, doctor_query;
 
 const QueryCommand *const query_commands[] = {
-    &top_query,      &ps_query,     &flame_query,  &tree_query,
-    &timeline_query, &diff_query,   &export_query, &sql_query,
-    &values_query,   &backup_query, NULL,
+    &top_query,    &ps_query,  &flame_query,  &tree_query,   &timeline_query, &diff_query,
+    &export_query, &sql_query, &values_query, &backup_query, &doctor_query,   NULL,
 };
 
 Answer *answer_new(Format format) {

@@ -188,6 +188,24 @@ int elf_file_read_section(const ElfFile *file, const char *name, size_t *budget,
     return 0;
 }
 
+uint64_t elf_file_number(const ElfFile *file, const uint8_t *bytes, size_t size) {
+    bool big_endian = file->header.e_ident[EI_DATA] == ELFDATA2MSB;
+    uint64_t number = 0;
+    for (size_t i = 0; i < size; i++)
+        number = number << 8 | bytes[big_endian ? i : size - 1 - i];
+    return number;
+}
+
+bool elf_relocation(Elf_Data *relocations, int number, GElf_Rela *ret) {
+    if (relocations && relocations->d_type == ELF_T_RELA)
+        return gelf_getrela(relocations, number, ret) != NULL;
+    GElf_Rel plain;
+    if (!gelf_getrel(relocations, number, &plain))
+        return false;
+    *ret = (GElf_Rela){plain.r_offset, plain.r_info, 0};
+    return true;
+}
+
 Dwarf *elf_file_frame_dwarf(ElfFile *file) {
     if (!file->frames) {
         file->frames = dwarf_view_new(file->elf);

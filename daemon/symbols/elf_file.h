@@ -43,9 +43,15 @@ bool elf_segments_offset(const GArray *segments, uint64_t address, uint64_t *ret
 Elf_Scn *elf_file_section(const ElfFile *file, const char *name, GElf_Shdr *ret_header);
 
 /* A section's contents, decompressed (zlib or zstd), and valid no longer than the file. -ENOENT if
- * there is none; -EFBIG if it would take more memory than *budget, which is reduced by what it took.
+ * there is none; -EFBIG if it would take more memory than *budget, which is reduced by what it
+ * took.
  */
 int elf_file_read_section(const ElfFile *file, const char *name, size_t *budget, GBytes **ret);
+
+/* An unsigned number of `size` bytes, in the file's byte order. */
+uint64_t elf_file_number(const ElfFile *file, const uint8_t *bytes, size_t size);
+/* An entry of a section of either kind of relocation; the addend is 0 if it has none. */
+bool elf_relocation(Elf_Data *relocations, int number, GElf_Rela *ret);
 
 /* For dwarf_getcfi(): a handle that has .debug_frame and nothing else, so that no other section is
  * decompressed. NULL if there is no such section. The file owns it. */

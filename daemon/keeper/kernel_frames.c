@@ -1,0 +1,157 @@
+#include "daemon/keeper/kernel_frames.h"
+
+#include "daemon/symbols/address_sort.h"
+#include "daemon/symbols/frame_writer.h"
+
+/* Frames that cannot be placed become offset 0 of one of these, since their addresses would give
+ * away where the kernel is. */
+#define KEY_HIDDEN UINT64_C(0x68696464656e2121)
+#define KEY_UNKNOWN UINT64_C(0x756e6b6e6f776e21)
+
+typedef struct {
+    uint64_t address;
+    const KernelImage *image;
+    uint32_t frame;
+} KernelFrame;
+
+static bool is_interrupt_work(const char *function) {
+    static const char *const marks[] = {"softirq",     "_interrupt", "sysvec_",
+                                        "irq_exit",    "handle_irq", "do_IRQ",
+                                        "el1h_64_irq", "el1_irq",    "__irq_svc"};
+    for (size_t i = 0; i < G_N_ELEMENTS(marks); i++)
+        if (strstr(function, marks[i]))
+            return true;
+    return false;
+}
+
+typedef enum { WORK_UNKNOWN, WORK_IDLE, WORK_INTERRUPT } Work;
+
+static bool shows_work(const Chunk *chunk, uint32_t node, uint32_t kernel, KernelMap *map,
+                       uint8_t *work_by_frame, Place *place) {
+    for (; node != CHUNK_NO_NODE; node = chunk_node(chunk, node)->parent) {
+        uint32_t number = chunk_node(chunk, node)->frame;
+        const ChunkFrame *frame = chunk_frame(chunk, number);
+        if (work_by_frame[number] == WORK_UNKNOWN) {
+            const KernelImage *image =
+                frame->image == kernel ? kernel_map_find(map, frame->offset) : NULL;
+            if (image)
+                kernel_map_describe(image, frame->offset - image->origin, place);
+            const char *symbol = image && place->calls->len > 0
+                                     ? g_array_index(place->calls, PlaceCall, 0).symbol
+                                     : NULL;
+            work_by_frame[number] =
+                symbol && is_interrupt_work(symbol) ? WORK_INTERRUPT : WORK_IDLE;
+        }
+        if (work_by_frame[number] == WORK_INTERRUPT)
+            return true;
+    }
+    return false;
+}
+
+static Table take_table(Table *table) {
+    Table taken = *table;
+    *table = (Table){.row_size = taken.row_size, .key_size = taken.key_size};
+    return taken;
+}
+
+static void drop_idle_loop(Chunk *chunk, uint32_t kernel, KernelMap *map, Place *place) {
+    bool has_idle = false;
+    for (uint32_t i = 0; i < chunk->processes.length; i++)
+        has_idle |= chunk_process(chunk, i)->pid == 0;
+    if (!has_idle)
+        return;
+    g_autofree uint8_t *work_by_frame = g_malloc0(chunk->frames.length + 1);
+    Table samples = take_table(&chunk->samples);
+    for (uint32_t i = 0; i < samples.length; i++) {
+        const ChunkSample *sample = table_at(&samples, ChunkSample, i);
+        if (chunk_process(chunk, sample->process)->pid != 0 ||
+            shows_work(chunk, sample->node, kernel, map, work_by_frame, place))
+            chunk_add_sample(chunk, sample);
+    }
+    table_clear(&samples);
+}
+
+static uint32_t add_image(Chunk *chunk, uint64_t key, const char *path, const char *build_id) {
+    uint32_t number = table_find(&chunk->images, &key);
+    if (number != TABLE_NONE)
+        return number;
+    ChunkImage image = {.key = key,
+                        .kind = IMAGE_KERNEL,
+                        .path = chunk_add_text(chunk, path),
+                        .build_id = chunk_add_text(chunk, build_id)};
+    return table_intern(&chunk->images, &image);
+}
+
+/* After frames have merged. A run of frames that cannot be placed becomes one. */
+static void renumber_stacks(Chunk *chunk, const uint32_t *new_frames, uint32_t unplaced) {
+    Table nodes = take_table(&chunk->nodes), samples = take_table(&chunk->samples);
+    g_autofree uint32_t *new_nodes = g_new(uint32_t, nodes.length);
+    for (uint32_t i = 0; i < nodes.length; i++) {
+        const ChunkNode *node = table_at(&nodes, ChunkNode, i);
+        uint32_t parent = node->parent == CHUNK_NO_NODE ? CHUNK_NO_NODE : new_nodes[node->parent];
+        uint32_t frame = new_frames[node->frame];
+        bool repeats = frame == unplaced && parent != CHUNK_NO_NODE &&
+                       chunk_node(chunk, parent)->frame == frame;
+        new_nodes[i] = repeats ? parent : chunk_add_node(chunk, parent, frame);
+    }
+    for (uint32_t i = 0; i < samples.length; i++) {
+        ChunkSample sample = *table_at(&samples, ChunkSample, i);
+        if (sample.node != CHUNK_NO_NODE)
+            sample.node = new_nodes[sample.node];
+        chunk_add_sample(chunk, &sample);
+    }
+    table_clear(&nodes);
+    table_clear(&samples);
+}
+
+/* Appends those that the store lacks to `unnamed`. */
+static void move_frames(Chunk *chunk, uint32_t kernel, KernelMap *map, bool hidden,
+                        StoreWriter *store, GArray *unnamed) {
+    Table frames = take_table(&chunk->frames);
+    g_autofree uint32_t *new_frames = g_new(uint32_t, frames.length);
+    uint32_t unplaced = TABLE_NONE;
+    for (uint32_t i = 0; i < frames.length; i++) {
+        const ChunkFrame *frame = table_at(&frames, ChunkFrame, i);
+        if (frame->image != kernel) {
+            new_frames[i] = table_intern(&chunk->frames, frame);
+            continue;
+        }
+        const KernelImage *image = kernel_map_find(map, frame->offset);
+        if (!image) {
+            uint32_t number = hidden ? add_image(chunk, KEY_HIDDEN, "[kernel]", "")
+                                     : add_image(chunk, KEY_UNKNOWN, "[kernel code]", "");
+            new_frames[i] = unplaced = chunk_add_frame(chunk, number, 0);
+            chunk_name_frame(chunk, unplaced, hidden ? NAMING_HIDDEN : NAMING_STRIPPED, 0, NULL, 0);
+            continue;
+        }
+        uint64_t offset = frame->offset - image->origin;
+        new_frames[i] = chunk_add_frame(
+            chunk, add_image(chunk, image->key, image->path, image->build_id), offset);
+        if (store_writer_naming(store, image->key, offset) < NAMING_SYMBOL)
+            g_array_append_vals(unnamed, &(KernelFrame){frame->offset, image, new_frames[i]}, 1);
+    }
+    if (chunk->frames.length != frames.length)
+        renumber_stacks(chunk, new_frames, unplaced);
+    table_clear(&frames);
+}
+
+void kernel_frames_resolve(Chunk *chunk, KernelMap *map, StoreWriter *store) {
+    uint32_t kernel = table_find(&chunk->images, &(uint64_t){IMAGE_KEY_KERNEL_ADDRESSES});
+    bool hidden = kernel == TABLE_NONE || !kernel_map_load(map);
+    kernel_map_begin(map, &chunk->span);
+    g_autoptr(GArray) calls = g_array_new(FALSE, FALSE, sizeof(PlaceCall));
+    Place place = {.calls = calls};
+    drop_idle_loop(chunk, kernel, map, &place);
+    if (kernel == TABLE_NONE)
+        return;
+
+    g_autoptr(GArray) unnamed = g_array_new(FALSE, FALSE, sizeof(KernelFrame));
+    move_frames(chunk, kernel, map, hidden, store, unnamed);
+    address_sort(unnamed);
+    g_auto(FrameWriter) writer = frame_writer_new(chunk);
+    for (guint i = 0; i < unnamed->len; i++) {
+        const KernelFrame *frame = &g_array_index(unnamed, KernelFrame, i);
+        kernel_map_describe(frame->image, frame->address - frame->image->origin, &place);
+        frame_writer_name(&writer, frame->frame, &place, NAMING_STRIPPED);
+    }
+}
