@@ -1,4 +1,4 @@
-EXTRA_PROGRAMS = profd-server
+pkglibexec_PROGRAMS += profd-server
 profd_server_SOURCES = \
 	web/access.c web/access.h \
 	web/control.c \

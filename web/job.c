@@ -108,8 +108,6 @@ static G_GNUC_NORETURN void run_child(const Job *job, int socket_fd) {
     JobOutput output = {.file = -1, .notes = json_array(), .headers = json_object()};
     GError *error = NULL;
     int r = job->work(job->request, &output, &error);
-    if (r == -ENOMEM)
-        _exit(EXIT_NO_MEMORY);
     json_t *verdict = r >= 0 ? describe_success(job->request, &output)
                              : json_pack("{ss si ss*}", "error", text_printable(error->message),
                                          "errno", -r, "parameter", output.bad_parameter);

@@ -58,7 +58,11 @@ Query *query_of_arguments(Request *request, const char *command) {
 
 int query_to_output(const Request *request, Query *query, int fd, JobOutput *output,
                     GError **error) {
-    QuerySource source = {.db = fd < 0 ? request->server->db : NULL, .db_fd = fd};
+    QuerySource source = {.db = fd < 0 ? request->server->db : NULL,
+                          .db_fd = fd,
+                          .scratch_dir = "/var/tmp",
+                          .max_memory =
+                              MIN((uint64_t)request->server->config->query_memory, SIZE_MAX)};
     Answer *answer;
     int r = query_run(query, &source, &answer, error);
     if (r < 0) {

@@ -83,7 +83,8 @@ export function rangeStart() {
 /** @returns {Pairs} */
 export function rangePairs() {
   const start = rangeStart();
-  if (!start) return [];
+  // A copy of a history would otherwise default to the last five minutes.
+  if (!start) return [["since", "@0"]];
   return [
     ["since", start],
     ["until", viewValue("to") || "now"],

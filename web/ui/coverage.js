@@ -4,14 +4,14 @@ import { ask, embedded, filterPairs, windowPairs } from "./api.js";
 import { byId, dialog, element, figureLine, messageOf } from "./dom.js";
 import { formatShare } from "./format.js";
 
-/** A flaw that touches more of the samples than this is shown without being asked for. */
-const NOTABLE_SHARE = 0.05;
+/** @type {Record<string, number>} The shares above which a flaw is shown without being asked for. */
+const NOTABLE_SHARES = { lost: 0.01, "cut short": 0.05, unnamed: 0.1 };
 
 /** @param {Envelope} answer */
 export function showCoverage({ coverage, notes }) {
   const { sampled, lost, cut, unnamed } = coverage;
   const flaws = Object.entries({ lost, "cut short": cut, unnamed })
-    .filter(([, share]) => share > NOTABLE_SHARE)
+    .filter(([what, share]) => share > NOTABLE_SHARES[what])
     .map(([what, share]) => `${formatShare(share)} ${what}`);
   byId("coverage").className = `pill ${flaws.length > 0 ? "poor" : "good"}`;
   byId("coverage").textContent =

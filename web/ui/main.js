@@ -184,7 +184,7 @@ function startServed() {
 
 function startSaved() {
   document.body.classList.add("saved");
-  showSource(embedded.title ?? "");
+  showSource("Saved profile");
   byId("timeline-card").hidden = !embedded.timeline;
   byId("profile").ariaBusy = byId("timeline-card").ariaBusy = "false";
   showTimeline(embedded.timeline ?? null);

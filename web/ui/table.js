@@ -142,7 +142,7 @@ export function showChanges(answer, tree) {
   if (!base) return;
   const lines = rows.map((row) => {
     const cell = functionCell(row);
-    const zoom = () => tree.idOf(nodeOnPath(tree, [row.comm, ...row.stack]));
+    const zoom = () => tree.idOf(nodeOnPath(tree, row.stack));
     const link = /** @type {HTMLElement} */ (cell.firstChild);
     link.onclick = () =>
       changeView({

@@ -1,6 +1,6 @@
 /** The stacked timeline, on which windows are chosen. */
 /** @import {Span, TimelineAnswer} from "./types.js" */
-import { embedded } from "./api.js";
+import { embedded, isLive } from "./api.js";
 import { colourSeries, themeColour } from "./colours.js";
 import {
   button,
@@ -47,14 +47,6 @@ function roundUp(value) {
   return power * ([1, 1.2, 1.6, 2, 3, 4, 5, 6, 8].find((step) => step * power >= value) ?? 10);
 }
 
-/**
- * @param {TimelineAnswer} answer
- * @returns {Span}
- */
-export function bucketsSpan(answer) {
-  return [answer.start, answer.start + answer.step * answer.recorded.length];
-}
-
 export class Timeline {
   /** @type {TimelineAnswer | null} */
   answer = null;
@@ -85,7 +77,7 @@ export class Timeline {
 
   /** @param {TimelineAnswer | null} answer */
   show(answer) {
-    this.answer = answer?.recorded.length ? answer : null;
+    this.answer = answer?.step ? answer : null;
     if (this.answer) this.range = this.rangeOf(this.answer);
     const series = answer?.series ?? [];
     this.colours = colourSeries(series.map(({ name }) => name));
@@ -107,11 +99,18 @@ export class Timeline {
    * @param {TimelineAnswer} answer
    * @returns {Span}
    */
-  rangeOf(answer) {
-    const [start, end] = bucketsSpan(answer);
-    if (viewValue("from") || !answer.history) return [start, end];
-    const first = Math.min(spanOf(answer.history)[0], end - 12 * answer.step);
-    return [start + Math.max(0, Math.floor((first - start) / answer.step)) * answer.step, end];
+  rangeOf({ asked, history, start: origin, step }) {
+    let [start, end] = spanOf(asked);
+    if (history && !viewValue("to")) {
+      const [first, last] = spanOf(history);
+      if (start < last && !isLive()) end = Math.min(end, last);
+      start = Math.max(start, isLive() ? Math.min(first, end - 12 * step) : first);
+    }
+    const [before, after] = [start, end].map((time) => (time - origin) / step);
+    return [
+      origin + Math.floor(before) * step,
+      origin + Math.max(Math.ceil(after), Math.floor(before) + 1) * step,
+    ];
   }
 
   /** @param {number} time */
@@ -199,7 +198,7 @@ export class Timeline {
     const sums = answer.recorded.map((_, i) =>
       answer.series.reduce((sum, { rates }) => sum + (rates[i] ?? 0), 0),
     );
-    const ceiling = roundUp(Math.max(...sums));
+    const ceiling = roundUp(Math.max(...sums, 0));
     context.font = context.font.replace("12px", "11px");
     this.drawAxes(context, width, floor, ceiling);
     context.save();
@@ -214,7 +213,7 @@ export class Timeline {
       answer.series.forEach(({ rates }, series) => {
         const tall = ((rates[i] ?? 0) / ceiling) * (floor - PLOT_TOP);
         context.fillStyle = this.colours[series];
-        context.fillRect(left, (y -= tall), size > 5 ? size - 1 : size, tall);
+        context.fillRect(left, (y -= tall), size > 5 ? size - 1 : size || 1, tall);
       });
     });
     this.drawChoices(context, width, floor);
@@ -259,11 +258,12 @@ export class Timeline {
   drawGaps(context, { recorded, start, step }, floor) {
     context.strokeStyle = themeColour("line");
     context.fillStyle = themeColour("muted");
-    for (let first = recorded.indexOf(0); first >= 0;) {
-      let after = first;
-      while (recorded[after] === 0) after++;
-      const left = Math.max(this.xOf(start + first * step), AXIS_WIDTH);
-      const right = Math.max(this.xOf(start + after * step), AXIS_WIDTH);
+    const filled = recorded.flatMap((seconds, i) => (seconds > 0 ? [start + i * step] : []));
+    let reached = this.range[0];
+    for (const time of [...filled, this.range[1]]) {
+      const [left, right] = [this.xOf(reached), this.xOf(time)];
+      reached = Math.max(reached, time + step);
+      if (right - left < 0.5) continue;
       context.save();
       context.beginPath();
       context.rect(left, PLOT_TOP, right - left, floor - PLOT_TOP);
@@ -276,7 +276,6 @@ export class Timeline {
       context.stroke();
       context.restore();
       if (right - left > 90) context.fillText("not recorded", (left + right) / 2, floor * 0.35);
-      first = recorded.indexOf(0, after);
     }
   }
 

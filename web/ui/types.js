@@ -3,6 +3,8 @@
 /**
  * @typedef {object} Envelope
  * @property {{since: string, until: string, seconds: number, recorded_seconds: number}} window
+ * @property {{since: string, until: string}} asked
+ * @property {{since: string, until: string} | null} history
  * @property {string} event
  * @property {string[]} events
  * @property {"seconds" | "count"} unit
@@ -47,7 +49,6 @@
  * @property {number} step
  * @property {number[]} recorded
  * @property {{name: string, total: number, rates: (number | null)[]}[]} series
- * @property {{since: string, until: string} | null} [history]
  * @typedef {Envelope & Buckets} TimelineAnswer
  */
 
@@ -66,7 +67,6 @@
  * @property {boolean} [served]
  * @property {string} [session]
  * @property {boolean} [stale_link]
- * @property {string} [title]
  * @property {FlameAnswer} [flame]
  * @property {FlameAnswer} [diff]
  * @property {TimelineAnswer} [timeline]

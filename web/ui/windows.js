@@ -3,7 +3,7 @@
 /** @import {Timeline} from "./timeline.js" */
 import { ask, basePairs, isLive, rangeStart } from "./api.js";
 import { byId, field, messageOf, toast } from "./dom.js";
-import { bucketsSpan } from "./timeline.js";
+import { spanOf } from "./format.js";
 import { changeView, spanChanges, viewSpan, viewValue } from "./view.js";
 
 const NO_WINDOWS = { ...spanChanges("window", null), ...spanChanges("base", null) };
@@ -39,7 +39,7 @@ async function goToTime(typed) {
         ["until", until],
       ]
     : [[isAge ? "since" : "at", since]];
-  const span = bucketsSpan(await ask("timeline", [...pairs, ["points", "1000"], ["limit", "1"]]));
+  const span = spanOf((await ask("ps", [...pairs, ["limit", "1"]])).asked);
   if (isAge) return showLatest(since);
   const range = widen(span, Math.max(span[1] - span[0], 600));
   changeView({ ...NO_WINDOWS, ...spanChanges("range", range), ...spanChanges("window", span) });
