@@ -57,7 +57,8 @@ void help_print_overview(const GPtrArray *commands) {
         for (unsigned i = 0; i < commands->len; i++) {
             const Command *command = commands->pdata[i];
             if (command->section == section)
-                printf("  %-11s%s\n", command->name, command->summary);
+                printf("  %-11s%c%s\n", command->name, g_ascii_toupper(command->summary[0]),
+                       command->summary + 1);
         }
     }
     printf("\nOptions:\n");

@@ -49,8 +49,10 @@ int scratch_db_open(const char *path, ScratchDb **ret, GError **error) {
     char magic[sizeof SQLITE_MAGIC] = "";
     struct stat status;
     /* Whatever cannot be looked at is left to the store, which says what is wrong with it. */
-    if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
-        pread(fd, magic, sizeof magic, 0) > 0 && memcmp(magic, SQLITE_MAGIC, sizeof magic) != 0)
+    bool known = fd >= 0 && fstat(fd, &status) == 0;
+    bool is_pipe = known && S_ISFIFO(status.st_mode) && fcntl(fd, F_SETFL, 0) == 0;
+    if (is_pipe || (known && pread(fd, magic, sizeof magic, 0) > 0 &&
+                    memcmp(magic, SQLITE_MAGIC, sizeof magic) != 0))
         return scratch_db_import(fd, path, (ImportOptions){.usual_end = status.st_mtime * SECOND},
                                  ret, error);
     *ret = g_new0(ScratchDb, 1);

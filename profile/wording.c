@@ -14,7 +14,12 @@ bool profile_is_cpu_time(const Profile *profile) {
 
 char *wording_number(double value) {
     double size = fabs(value);
-    return g_strdup_printf("%.*f", size >= 1000 ? 0 : size >= 100 ? 1 : size >= 0.1 ? 2 : 3, value);
+    return g_strdup_printf("%.*f",
+                           size >= 1000               ? 0
+                           : size >= 100              ? 1
+                           : size >= 0.1 || size == 0 ? 2
+                                                      : 3,
+                           value);
 }
 
 char *wording_weight(const Profile *profile, double weight) {

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "common/text.h"
-#include "profile/wording.h"
 
 /* One very long name pushes only its own row out of line. */
 enum { WIDEST_COLUMN = 60 };
@@ -141,43 +140,47 @@ static void append_csv(GString *out, const Column *columns, unsigned n_columns, 
         }
 }
 
-static char *cell_text(const json_t *value, CellType type) {
+static char *cell_text(const json_t *value, CellType type, int decimals) {
     if (!json_is_number(value))
         return text_printable(json_string_value(value) ?: "");
-    double number = json_number_value(value);
-    if (type == CELL_PERCENT)
-        return g_strdup_printf("%.1f%%", number);
-    if (type == CELL_WHOLE)
-        return g_strdup_printf("%.0f", number);
-    g_autofree char *digits = wording_number(number);
-    return g_strconcat(type == CELL_CHANGE && number > 0 ? "+" : "", digits, NULL);
+    return g_strdup_printf(type == CELL_PERCENT  ? "%.*f%%"
+                           : type == CELL_CHANGE ? "%+.*f"
+                                                 : "%.*f",
+                           decimals, json_number_value(value));
 }
 
-static bool is_shown(const Column *column, json_t *rows) {
+/* The same for all of a column, so that its points line up; -1 if it has nothing to show. */
+static int column_decimals(const Column *column, json_t *rows) {
+    double largest = -1;
     for (size_t row = 0; column->heading && row < json_array_size(rows); row++) {
         json_t *value = json_object_get(json_array_get(rows, row), column->key);
         if (json_is_number(value) || json_string_length(value) > 0)
-            return true;
+            largest = fmax(largest, fabs(json_number_value(value)));
     }
-    return false;
+    /* Imports have no PIDs. */
+    if (largest < 0 || (largest == 0 && g_str_equal(column->key, "pid")))
+        return -1;
+    if (column->type == CELL_PERCENT || column->type == CELL_WHOLE)
+        return column->type == CELL_PERCENT;
+    return largest >= 10000 ? 0 : largest >= 1000 ? 1 : largest >= 2 ? 2 : 3;
 }
 
 static void append_table(GString *out, const Column *columns, unsigned n_columns, json_t *rows) {
-    g_autofree const Column **shown = g_new(const Column *, n_columns);
+    g_autofree int *decimals = g_new(int, n_columns);
     g_autofree bool *to_right = g_new(bool, n_columns);
     g_autoptr(GPtrArray) cells = g_ptr_array_new_with_free_func(g_free);
     unsigned n_shown = 0;
     for (unsigned i = 0; i < n_columns; i++)
-        if (is_shown(&columns[i], rows)) {
-            to_right[n_shown] = columns[i].type != CELL_TEXT;
-            shown[n_shown++] = &columns[i];
+        if ((decimals[i] = column_decimals(&columns[i], rows)) >= 0) {
+            to_right[n_shown++] = columns[i].type != CELL_TEXT;
             g_ptr_array_add(cells, g_strdup(columns[i].heading));
         }
     for (size_t row = 0; row < json_array_size(rows); row++)
-        for (unsigned i = 0; i < n_shown; i++)
-            g_ptr_array_add(cells,
-                            cell_text(json_object_get(json_array_get(rows, row), shown[i]->key),
-                                      shown[i]->type));
+        for (unsigned i = 0; i < n_columns; i++) {
+            json_t *value = json_object_get(json_array_get(rows, row), columns[i].key);
+            if (decimals[i] >= 0)
+                g_ptr_array_add(cells, cell_text(value, columns[i].type, decimals[i]));
+        }
     if (n_shown)
         sheet_append_table(out, cells, to_right, n_shown);
 }

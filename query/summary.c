@@ -30,13 +30,11 @@ double summary_percent(const Profile *profile, double weight) {
 }
 
 const char *summary_amount_heading(const Profile *profile) {
-    return profile_is_cpu_time(profile) ? "CPU s" : profile->unit == UNIT_COUNT ? "COUNT" : "SECS";
+    return profile->unit == UNIT_COUNT ? "COUNT" : "SECONDS";
 }
 
 const char *summary_rate_heading(const Profile *profile) {
-    return profile_is_cpu_time(profile)  ? "CPUs"
-           : profile->unit == UNIT_COUNT ? "PER s"
-                                         : "THREADS";
+    return profile_is_cpu_time(profile) ? "CPUs" : profile->unit == UNIT_COUNT ? "RATE" : "THREADS";
 }
 
 static json_t *time_json(int64_t time, GTimeZone *zone) {

@@ -13,6 +13,6 @@ double summary_amount(const Profile *profile, double weight);
 double summary_rate(const Profile *profile, double weight);
 double summary_percent(const Profile *profile, double weight);
 
-/* Headings of columns: "CPU s" and "CPUs", or their like for other events. */
+/* Headings of columns: "SECONDS" and "CPUs", or their like for other events. */
 const char *summary_amount_heading(const Profile *profile);
 const char *summary_rate_heading(const Profile *profile);

@@ -33,23 +33,31 @@ static void run(Trial *trial, const char *stack, double current, double base) {
     g_auto(GStrv) names = g_strsplit(stack, ";", 0);
     for (unsigned side = 0; side < 2; side++) {
         Profile *profile = trial->profiles[side];
-        uint64_t count = poisson(trial->random, (side ? base : current) * trial->seconds[side] * 19);
+        uint64_t count =
+            poisson(trial->random, (side ? base : current) * trial->seconds[side] * 19);
         uint32_t node = PROFILE_NO_NODE;
         for (char **name = names; count && *name; name++) {
-            ProfileFunction function = {.name = profile_add_text(profile, *name), .naming = NAMING_SYMBOL};
+            ProfileFunction function = {.name = profile_add_text(profile, *name),
+                                        .naming = NAMING_SYMBOL};
             ProfileFrame frame = {.function = table_intern(&profile->functions, &function)};
             node = profile_add_node(profile, node, table_intern(&profile->frames, &frame));
         }
         if (count)
-            profile_add_sample(profile, &(ProfileSample){.node = node, .count = count, .weight = count * PERIOD});
+            profile_add_sample(
+                profile, &(ProfileSample){.node = node, .count = count, .weight = count * PERIOD});
     }
 }
 
 /* Begins with two CPUs of unchanged work, spread unevenly over many stacks. */
 static Trial start(unsigned seed, double seconds, double base_seconds) {
-    Trial trial = {g_rand_new_with_seed(seed), {profile_new(), profile_new()}, {seconds, base_seconds}, NULL, NULL};
+    Trial trial = {g_rand_new_with_seed(seed),
+                   {profile_new(), profile_new()},
+                   {seconds, base_seconds},
+                   NULL,
+                   NULL};
     for (unsigned i = 0; i < N_BACKGROUND_STACKS; i++) {
-        g_autofree char *stack = g_strdup_printf("main;stage%u;step%u;leaf%u", i % 7, i % 97, i % 301);
+        g_autofree char *stack =
+            g_strdup_printf("main;stage%u;step%u;leaf%u", i % 7, i % 97, i % 301);
         run(&trial, stack, 0.25 / (i + 1), 0.25 / (i + 1));
     }
     return trial;

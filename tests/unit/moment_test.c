@@ -37,14 +37,42 @@ static void expect(const char *now, const char *text, const char *part) {
 
 static void spellings_of_one_time_agree(void **state) {
     static const char *const today[] = {
-        "14:00", "2pm", "2 PM", "2:00 p.m.", "14:00:00", " 14:00\r\n", "today 14:00", "14:00 Today",
-        "2027-01-04 14:00", "2027-1-4 2pm", "2027/01/04 14:00:00", "2027-01-04T14:00",
-        "2027-01-04 13:00 UTC", "2027-01-04T13:00:00Z", "2027-01-04t13:00:00.000z",
-        "2027-01-04T08:00:00-05:00", "2027-01-04 18:30:00 +0530", "13:00 utc", "Jan 4 14:00:00",
-        "Jan  4 14:00", "4 January 2027 14:00", "January 4, 2027, 2pm", "04/Jan/2027 14:00 +0100",
-        "Mon Jan  4 14:00:00 CET 2027", "Mon 2027-01-04 14:00:00 CET", "Mon, 04 Jan 2027 13:00:00 GMT",
-        "monday 14:00", "@1799067600", "@1799067600.0", "90m", "1.5h", "1h30m ago", "90 minutes ago",
-        "-90m", "now-90m", "5400s",
+        "14:00",
+        "2pm",
+        "2 PM",
+        "2:00 p.m.",
+        "14:00:00",
+        " 14:00\r\n",
+        "today 14:00",
+        "14:00 Today",
+        "2027-01-04 14:00",
+        "2027-1-4 2pm",
+        "2027/01/04 14:00:00",
+        "2027-01-04T14:00",
+        "2027-01-04 13:00 UTC",
+        "2027-01-04T13:00:00Z",
+        "2027-01-04t13:00:00.000z",
+        "2027-01-04T08:00:00-05:00",
+        "2027-01-04 18:30:00 +0530",
+        "13:00 utc",
+        "Jan 4 14:00:00",
+        "Jan  4 14:00",
+        "4 January 2027 14:00",
+        "January 4, 2027, 2pm",
+        "04/Jan/2027 14:00 +0100",
+        "Mon Jan  4 14:00:00 CET 2027",
+        "Mon 2027-01-04 14:00:00 CET",
+        "Mon, 04 Jan 2027 13:00:00 GMT",
+        "monday 14:00",
+        "@1799067600",
+        "@1799067600.0",
+        "90m",
+        "1.5h",
+        "1h30m ago",
+        "90 minutes ago",
+        "-90m",
+        "now-90m",
+        "5400s",
     };
     for (unsigned i = 0; i < G_N_ELEMENTS(today); i++)
         expect(WINTER, today[i], "2027-01-04T14:00:00+01:00");
@@ -77,8 +105,9 @@ static void daylight_saving_is_never_guessed(void **state) {
 }
 
 static void bad_times_say_why(void **state) {
-    static const char *const nonsense[] = {"", "soon", "25:00", "14:61", "13pm", "14:00 15:00",
-                                           "14:00 foo", "5 parsecs", "\xff\xfe", "Feb 30"};
+    static const char *const nonsense[] = {"",         "soon",        "25:00",     "14:61",
+                                           "13pm",     "14:00 15:00", "14:00 foo", "5 parsecs",
+                                           "\xff\xfe", "Feb 30"};
     for (unsigned i = 0; i < G_N_ELEMENTS(nonsense); i++)
         expect(WINTER, nonsense[i], "is not a time");
     expect(WINTER, "14", "an age, an hour or a Unix time");
