@@ -6,7 +6,11 @@ char *text_printable(const char *raw) {
     for (const char *in = text; *in;) {
         gunichar character = g_utf8_get_char(in);
         in = g_utf8_next_char(in);
-        out += g_unichar_to_utf8(g_unichar_iscntrl(character) ? '?' : character, out);
+        /* Line separators and direction overrides rearrange the rest of a line. */
+        gboolean unsafe = g_unichar_iscntrl(character) ||
+                          (character >= 0x2028 && character <= 0x202E) ||
+                          (character >= 0x2066 && character <= 0x2069);
+        out += g_unichar_to_utf8(unsafe ? '?' : character, out);
     }
     *out = '\0';
     return text;
