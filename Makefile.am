@@ -32,6 +32,6 @@ include storage/Makefile.inc
 include query/Makefile.inc
 include web/Makefile.inc
 include ctl/Makefile.inc
-include daemon/Makefile.inc
 include daemon/symbols/Makefile.inc
+include daemon/Makefile.inc
 include systemd/Makefile.inc

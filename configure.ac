@@ -32,6 +32,8 @@ AS_IF([test "$with_bpf" != no], [
     AC_PATH_PROG([BPFTOOL], [bpftool], [], [$PATH:/usr/sbin])
     AS_IF([test -z "$CLANG" || test -z "$BPFTOOL"],
           [AC_MSG_ERROR([BPF capture needs clang and bpftool; or configure --without-bpf])])
+    AS_CASE([$host_cpu], [aarch64], [bpf_arch=arm64], [bpf_arch=x86])
+    AC_SUBST([BPF_TARGET_FLAGS], ["-D__TARGET_ARCH_$bpf_arch -idirafter /usr/include/$($CC -dumpmachine)"])
     AC_DEFINE([HAVE_BPF], [1], [BPF capture is built])
 ])
 AM_CONDITIONAL([HAVE_BPF], [test "$with_bpf" != no])

@@ -3,8 +3,10 @@ libcommon_a_SOURCES = \
 	common/channel.c common/channel.h common/channel_event.c \
 	common/clock.h \
 	common/config.c common/config.h \
+	common/cpu_list.c common/cpu_list.h \
 	common/cursor.h \
 	common/error.c common/error.h \
+	common/event.c common/event.h \
 	common/fd.c common/fd.h \
 	common/helper.c common/helper.h \
 	common/log.c common/log.h \

@@ -13,7 +13,7 @@ void log_line(int priority, const char *format, ...) {
     g_autofree char *raw = g_strdup_vprintf(format, arguments);
     va_end(arguments);
     g_autofree char *line = text_printable(raw);
-    if (g_getenv("JOURNAL_STREAM") && g_getenv("PROFD_JOURNAL"))
+    if (g_getenv("PROFD_JOURNAL"))
         fprintf(stderr, "<%d>%s\n", priority, line);
     else
         fprintf(stderr, "%s: %s\n", program_invocation_short_name, line);

@@ -58,6 +58,20 @@ typedef enum {
      *
      * Times are nanoseconds since the epoch, and durations nanoseconds. */
     MESSAGE_CONTROL,
+
+    /* To "profd --record DB", which is started as a helper that keeps its privileges, after
+     * MESSAGE_CONFIGURE. A JSON object: "frequency", and optionally "duration", "pid", "tree_root"
+     * (what that process starts from now on), "unit", "cgroup", "cpus" (a list such as "0-3"),
+     * "accounts" (run the helpers under their own) and "events": [NAME, or for a uprobe or USDT
+     * probe {"name", "places": [[OFFSET, SEMAPHORE]]}].
+     *
+     * It answers MESSAGE_FAILED with the errno as its id, or MESSAGE_READY once it samples, with
+     * {"capture", "cpus"}. It ends after the duration, when "pid" exits, at MESSAGE_STOP or when
+     * its channel closes. When DB is complete it sends MESSAGE_FAILED, or MESSAGE_RECORD with
+     * {"duration", "samples", "cut", "lost", "cpu_ns" (the kernel's count, or 0), "notes": [LINE]}.
+     */
+    MESSAGE_RECORD,
+    MESSAGE_STOP,
 } MessageType;
 
 /* Those that do not apply are closed. The server binds the TCP port itself. */

@@ -1,0 +1,67 @@
+noinst_LIBRARIES += libsampler.a
+libsampler_a_SOURCES = \
+	daemon/accounts.c daemon/accounts.h \
+	daemon/bucket.c daemon/bucket.h \
+	daemon/collector.c daemon/collector.h \
+	daemon/control.c daemon/control.h \
+	daemon/cpu_time.c daemon/cpu_time.h \
+	daemon/daemon.c daemon/daemon.h \
+	daemon/flushes.c daemon/flushes.h \
+	daemon/hotplug.c daemon/hotplug.h \
+	daemon/jobs.c daemon/jobs.h \
+	daemon/keeper_link.c daemon/keeper_link.h \
+	daemon/one_shot.c daemon/one_shot.h \
+	daemon/sampler.c daemon/sampler.h \
+	daemon/server_link.c daemon/server_link.h \
+	daemon/snapshots.c daemon/snapshots.h \
+	daemon/state_dir.c daemon/state_dir.h \
+	daemon/status.c daemon/status.h \
+	daemon/supervised.c daemon/supervised.h \
+	daemon/capture/capture.c daemon/capture/capture.h \
+	daemon/capture/kernel_version.c daemon/capture/kernel_version.h \
+	daemon/capture/perf_records.c daemon/capture/perf_records.h \
+	daemon/capture/perf_ring.c daemon/capture/perf_ring.h \
+	daemon/process/attribution.c daemon/process/attribution.h \
+	daemon/process/cgroup.c daemon/process/cgroup.h \
+	daemon/process/describe.c daemon/process/describe.h \
+	daemon/process/file.c daemon/process/file.h \
+	daemon/process/file_open.c daemon/process/file_open.h \
+	daemon/process/proc.c daemon/process/proc.h \
+	daemon/process/space.c daemon/process/space.h \
+	daemon/process/tracker.c daemon/process/tracker.h \
+	daemon/unwind/rule_cache.c daemon/unwind/rule_cache.h \
+	daemon/unwind/rules.c daemon/unwind/rules.h \
+	daemon/unwind/step.c daemon/unwind/step.h \
+	daemon/unwind/unwinder.c daemon/unwind/unwinder.h \
+	daemon/capture/bpf_capture.h daemon/capture/sample.h \
+	daemon/unwind/arch.h daemon/unwind/rule.h daemon/unwind/stack.h
+SAMPLER_LAYER = libsampler.a libprofile.a $(COMMON_LAYER) $(BPF_LIBS)
+
+sbin_PROGRAMS += profd
+profd_SOURCES = daemon/main.c
+profd_LDADD = $(SAMPLER_LAYER)
+
+profd_worker_SOURCES += \
+	daemon/unwind/cfi_rules.c daemon/unwind/cfi_rules.h \
+	daemon/unwind/code_rules.h daemon/unwind/code_rules_x86_64.c \
+	daemon/unwind/rules_worker.c daemon/unwind/rules_worker.h
+
+BPF_PROGRAM = daemon/capture/capture.bpf.c daemon/capture/bpf_abi.h daemon/capture/kernel_types.bpf.h
+EXTRA_DIST += $(BPF_PROGRAM)
+
+if HAVE_BPF
+libsampler_a_SOURCES += daemon/capture/bpf_capture.c daemon/capture/bpf_ring.c daemon/capture/bpf_ring.h
+BUILT_SOURCES += daemon/capture/capture.skel.h
+CLEANFILES += daemon/capture/capture.bpf.o
+
+daemon/capture/capture.bpf.o: $(BPF_PROGRAM)
+	@$(MKDIR_P) $(@D)
+	$(AM_V_GEN)$(CLANG) -target bpf -O2 -g -Wall -Werror $(BPF_TARGET_FLAGS) $(BPF_CFLAGS) \
+		-iquote $(top_srcdir) -c $(top_srcdir)/daemon/capture/capture.bpf.c -o $@
+
+daemon/capture/capture.skel.h: daemon/capture/capture.bpf.o
+	$(AM_V_GEN)$(BPFTOOL) gen object $@.o daemon/capture/capture.bpf.o && \
+		$(BPFTOOL) gen skeleton $@.o name capture_bpf >$@.new && rm $@.o && mv $@.new $@
+else
+libsampler_a_SOURCES += daemon/capture/no_bpf.c
+endif

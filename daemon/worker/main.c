@@ -7,6 +7,7 @@
 #include "common/log.h"
 #include "common/sandbox.h"
 #include "daemon/symbols/names_worker.h"
+#include "daemon/unwind/rules_worker.h"
 
 enum { DEFAULT_CAP_MEBIBYTES = 256, MAX_REQUEST = 64 << 20, OWN_MAPPING_THRESHOLD = 128 << 10 };
 
@@ -15,6 +16,7 @@ static const struct {
     int (*serve)(Channel *channel);
 } roles[] = {
     {"names", names_serve},
+    {"rules", rules_serve},
 };
 
 /* RLIMIT_DATA counts the heap but not the files, which are mapped read-only and can be evicted. */

@@ -1,0 +1,26 @@
+/* The BPF program, and the ring that it fills. */
+#pragma once
+
+#include "daemon/capture/capture.h"
+
+typedef struct BpfCapture BpfCapture;
+
+int bpf_capture_open(const CaptureSettings *settings, const GArray *cpus, size_t ring_size,
+                     BpfCapture **ret, GError **error);
+void bpf_capture_close(BpfCapture *bpf);
+int bpf_capture_fd(const BpfCapture *bpf);
+
+/* Runs the program whenever that perf event fires. Takes the descriptor. */
+int bpf_capture_attach(BpfCapture *bpf, unsigned event, EventKind kind, int perf_fd,
+                       GError **error);
+void bpf_capture_stop(BpfCapture *bpf);
+
+/* The time of the next sample, if one is complete. */
+bool bpf_capture_peek(BpfCapture *bpf, int64_t *ret_time);
+void bpf_capture_deliver(BpfCapture *bpf, const CaptureSink *sink);
+
+/* Calls the sink's on_wake between batches, so that the ring does not fill. */
+bool bpf_capture_report_blocked(BpfCapture *bpf, const CaptureSink *sink);
+void bpf_capture_report_counts(BpfCapture *bpf, bool all, const CaptureSink *sink);
+void bpf_capture_take_losses(BpfCapture *bpf, CaptureLosses *losses);
+void bpf_capture_limit_stack(BpfCapture *bpf, uint32_t pid, uint32_t size);

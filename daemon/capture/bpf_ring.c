@@ -1,0 +1,106 @@
+#include "daemon/capture/bpf_ring.h"
+
+#include <linux/bpf.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/error.h"
+
+#define FLAG_BITS (BPF_RINGBUF_BUSY_BIT | BPF_RINGBUF_DISCARD_BIT)
+G_STATIC_ASSERT((int)BPF_PAGE_SIZE == (int)STACK_PAGE_SIZE);
+
+int bpf_ring_map(BpfRing *ring, int fd, size_t size) {
+    size_t page = getpagesize();
+    void *consumer = mmap(NULL, page, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (consumer == MAP_FAILED)
+        return negative_errno();
+    ring->consumed = consumer;
+    uint8_t *producer = mmap(NULL, page + 2 * size, PROT_READ, MAP_SHARED, fd, (off_t)page);
+    if (producer == MAP_FAILED)
+        return negative_errno();
+    ring->produced = (const void *)producer;
+    ring->data = producer + page;
+    ring->size = size;
+    return 0;
+}
+
+void bpf_ring_unmap(BpfRing *ring) {
+    if (ring->consumed)
+        munmap(ring->consumed, getpagesize());
+    if (ring->produced)
+        munmap((void *)ring->produced, getpagesize() + 2 * ring->size);
+}
+
+static uint32_t header_at(const BpfRing *ring, unsigned long position) {
+    return __atomic_load_n((const uint32_t *)(ring->data + (position & (ring->size - 1))),
+                           __ATOMIC_ACQUIRE);
+}
+
+static const void *record_at(const BpfRing *ring, unsigned long position) {
+    return ring->data + (position & (ring->size - 1)) + BPF_RINGBUF_HDR_SZ;
+}
+
+static unsigned long position_after(const BpfRing *ring, unsigned long position) {
+    return position + BPF_RINGBUF_HDR_SZ + ((header_at(ring, position) & ~FLAG_BITS) + 7) / 8 * 8UL;
+}
+
+void bpf_ring_consume(BpfRing *ring) {
+    __atomic_store_n(ring->consumed, position_after(ring, *ring->consumed), __ATOMIC_RELEASE);
+}
+
+const struct bpf_sample *bpf_ring_peek(BpfRing *ring) {
+    while (*ring->consumed != __atomic_load_n(ring->produced, __ATOMIC_ACQUIRE)) {
+        uint32_t header = header_at(ring, *ring->consumed);
+        if (header & BPF_RINGBUF_BUSY_BIT)
+            break;
+        if (header == sizeof(struct bpf_sample))
+            return record_at(ring, *ring->consumed);
+        bpf_ring_consume(ring);
+    }
+    return NULL;
+}
+
+static Stack find_pages(BpfRing *ring, const struct bpf_sample *sample) {
+    Word first = sample->stack_start / BPF_PAGE_SIZE, n_slots = 0;
+    unsigned long position = *ring->consumed;
+    unsigned long end = __atomic_load_n(ring->produced, __ATOMIC_ACQUIRE);
+    for (uint32_t found = 0;
+         found < sample->n_pages && (position = position_after(ring, position)) != end;) {
+        const struct bpf_page *page = record_at(ring, position);
+        if (header_at(ring, position) != sizeof(*page) || page->tag != sample->tag)
+            continue;
+        while (n_slots < page->index)
+            ring->pages[n_slots++] = NULL;
+        ring->pages[n_slots++] = page->bytes;
+        found++;
+    }
+    Word copied_end = MAX((first + n_slots) * BPF_PAGE_SIZE, sample->stack_start);
+    return (Stack){sample->stack_start, MIN(sample->stack_end, copied_end), NULL, ring->pages,
+                   sample->flags & BPF_SAMPLE_CAPPED};
+}
+
+void bpf_ring_read(BpfRing *ring, Sample *ret) {
+    static const uint8_t order[] = {PT_REGS_ORDER};
+    const struct bpf_sample *sample = record_at(ring, *ring->consumed);
+    *ret = (Sample){
+        .time = (int64_t)sample->time,
+        .weight = sample->weight,
+        .cgroup_id = sample->cgroup_id,
+        .pid = sample->pid,
+        .tid = sample->tid,
+        .uid = sample->uid,
+        .cpu = sample->cpu,
+        .events = sample->events,
+        .flags = (sample->flags & BPF_SAMPLE_NO_USER ? SAMPLE_NO_USER : 0) |
+                 (sample->flags & BPF_SAMPLE_IN_EXEC ? SAMPLE_IN_EXEC : 0) |
+                 (sample->flags & BPF_SAMPLE_TOP_UNKNOWN ? SAMPLE_TOP_UNKNOWN : 0) |
+                 (PT_REGS_IS_COMPAT(sample->registers) ? SAMPLE_FOREIGN_ABI : 0),
+        .n_kernel_frames = sample->n_kernel_frames,
+        .kernel_frames = (const uint64_t *)sample->kernel_frames,
+        .stack = find_pages(ring, sample),
+    };
+    memcpy(ret->thread, sample->thread, sizeof(ret->thread) - 1);
+    for (size_t i = 0; i < G_N_ELEMENTS(order); i++)
+        if (order[i] != REG_NONE)
+            ret->registers.value[order[i]] = sample->registers[i];
+}

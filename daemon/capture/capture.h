@@ -1,0 +1,71 @@
+/* Taking samples, and the records that describe processes, from the kernel. A capture's rate and
+ * CPUs are fixed: to change them, it is closed and another is opened. */
+#pragma once
+
+#include "common/event.h"
+#include "daemon/capture/sample.h"
+#include "daemon/process/tracker.h"
+
+typedef struct {
+    const char *mode; /* auto, bpf or perf */
+    int64_t frequency;
+    size_t stack_size;
+    const GPtrArray *events;
+    bool is_recording;
+
+    /* These intersect; with none, everything is sampled. */
+    const char *cpus;
+    int cgroup_fd;
+    uint32_t pid;
+    uint32_t tree_root; /* What this process starts from now on, but not itself. */
+} CaptureSettings;
+
+typedef struct {
+    sd_event *loop;
+    Tracker *tracker;
+    Attributions *attributions;
+    void (*on_sample)(const Sample *sample, void *userdata);
+    void (*on_kernel_symbol)(int64_t time, uint64_t address, uint32_t size, bool removed,
+                             const char *name, void *userdata);
+    void (*on_wake)(void *userdata); /* A ring is filling, or holds something urgent. */
+    void *userdata;
+} CaptureSink;
+
+typedef struct {
+    uint64_t weight[MAX_EVENTS];
+    uint32_t records;
+    uint32_t throttlings;
+} CaptureLosses;
+
+typedef struct {
+    bool is_bpf;
+    char *why_not_bpf;
+    bool is_unprivileged; /* The events follow the target's own tasks, in user mode only. */
+    unsigned n_cpus;
+    size_t ring_bytes;
+} CaptureFacts;
+
+typedef struct Capture Capture;
+
+int capture_open(const CaptureSettings *settings, const CaptureSink *sink, Capture **ret,
+                 GError **error);
+void capture_close(Capture *capture);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Capture, capture_close)
+const CaptureFacts *capture_facts(const Capture *capture);
+
+/* Delivers, in order of time, everything up to `horizon`. */
+void capture_drain(Capture *capture, int64_t horizon);
+
+/* Delivers the waits of threads that are still blocked. False if no event is about those. */
+bool capture_report_blocked(Capture *capture);
+/* Delivers the occurrences that no stack stands for yet: of threads that have ended, or of all. */
+void capture_report_counts(Capture *capture, bool all);
+
+/* Takes no more samples; those in the rings can still be drained. */
+void capture_stop(Capture *capture);
+
+/* Since the last call. */
+CaptureLosses capture_take_losses(Capture *capture);
+
+/* How much to copy of the process's stacks whose tops are not known. */
+void capture_limit_stack(Capture *capture, uint32_t pid, uint32_t size);

@@ -1,0 +1,199 @@
+#include "daemon/capture/perf_records.h"
+
+#include <errno.h>
+#include <sys/sysmacros.h>
+
+#include "common/cursor.h"
+
+typedef struct {
+    uint32_t pid, tid;
+} Task;
+
+bool perf_features_reduce(PerfFeatures *features) {
+    bool *newest_first[] = {&features->cgroup_records, &features->symbol_records};
+    for (size_t i = 0; i < G_N_ELEMENTS(newest_first); i++)
+        if (*newest_first[i]) {
+            *newest_first[i] = false;
+            return true;
+        }
+    return false;
+}
+
+static void use_monotonic_clock(struct perf_event_attr *attr) {
+    attr->use_clockid = 1;
+    attr->clockid = CLOCK_MONOTONIC;
+}
+
+void perf_ask_for_tracking(struct perf_event_attr *attr, const PerfFeatures *features) {
+    use_monotonic_clock(attr);
+    attr->sample_type = PERF_SAMPLE_TIME;
+    attr->sample_id_all = 1;
+    attr->task = attr->comm = attr->comm_exec = attr->mmap = attr->mmap2 = 1;
+    attr->ksymbol = features->symbol_records;
+    attr->cgroup = features->cgroup_records;
+}
+
+void perf_ask_for_stacks(struct perf_event_attr *attr, const PerfFeatures *features,
+                         size_t stack_size) {
+    use_monotonic_clock(attr);
+    attr->sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_PERIOD |
+                        PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER |
+                        (features->cgroup_records ? PERF_SAMPLE_CGROUP : 0);
+    attr->exclude_callchain_user = 1;
+    attr->sample_regs_user = PERF_REGISTERS;
+    attr->sample_stack_user = MIN(stack_size, PERF_MAX_STACK) & ~7U;
+}
+
+int64_t perf_tracking_time(const PerfRing *ring) {
+    return *(const int64_t *)perf_ring_word(ring, perf_ring_peek(ring)->size - sizeof(int64_t));
+}
+
+int64_t perf_sample_time(const PerfRing *ring) {
+    if (perf_ring_peek(ring)->type != PERF_RECORD_SAMPLE)
+        return 0;
+    return *(const int64_t *)perf_ring_word(ring, sizeof(struct perf_event_header) + sizeof(Task));
+}
+
+static Cursor body_of(const struct perf_event_header *record) {
+    return (Cursor){(const uint8_t *)(record + 1), record->size - sizeof(*record)};
+}
+
+uint64_t perf_lost_count(const struct perf_event_header *record) {
+    Cursor body = body_of(record);
+    struct {
+        uint64_t id, count;
+    } lost;
+    return record->type == PERF_RECORD_LOST && cursor_read(&body, &lost) ? lost.count : 0;
+}
+
+static void deliver_mapping(Cursor *body, Tracker *tracker) {
+    struct {
+        Task task;
+        uint64_t start, size, offset;
+        uint32_t major, minor;
+        uint64_t inode, generation;
+        uint32_t protection, flags;
+    } map;
+    const char *path = cursor_read(body, &map) ? cursor_string(body) : NULL;
+    if (path && map.task.pid != 0)
+        tracker_map(
+            tracker, map.task.pid,
+            &(MappingRecord){map.start,
+                             map.start + map.size,
+                             map.offset,
+                             {makedev(map.major, map.minor), map.inode, map.generation, path}});
+}
+
+static void deliver_task(uint32_t type, Cursor *body, int64_t time, Tracker *tracker) {
+    struct {
+        uint32_t pid, parent_pid, tid, parent_tid;
+    } task;
+    /* A process outside profd's PID namespace has the number 0. */
+    if (!cursor_read(body, &task) || task.pid == 0)
+        return;
+    if (type == PERF_RECORD_FORK)
+        tracker_fork(tracker, time, task.pid, task.tid, task.parent_pid, task.parent_tid);
+    else
+        tracker_exit(tracker, time, task.pid, task.tid);
+}
+
+static void deliver_kernel_symbol(Cursor *body, int64_t time, const CaptureSink *sink) {
+    struct {
+        uint64_t address;
+        uint32_t size;
+        uint16_t type, flags;
+    } symbol;
+    const char *name = cursor_read(body, &symbol) ? cursor_string(body) : NULL;
+    if (name)
+        sink->on_kernel_symbol(time, symbol.address, symbol.size,
+                               symbol.flags & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER, name,
+                               sink->userdata);
+}
+
+uint64_t perf_deliver_tracking(const struct perf_event_header *record, int64_t time,
+                               const CaptureSink *sink) {
+    Cursor body = body_of(record);
+    Task task;
+    uint64_t cgroup_id;
+    const char *text;
+    switch (record->type) {
+    case PERF_RECORD_MMAP2:
+        deliver_mapping(&body, sink->tracker);
+        break;
+    case PERF_RECORD_FORK:
+    case PERF_RECORD_EXIT:
+        deliver_task(record->type, &body, time, sink->tracker);
+        break;
+    case PERF_RECORD_COMM:
+        if (cursor_read(&body, &task) && (text = cursor_string(&body)) && task.pid != 0)
+            tracker_comm(sink->tracker, time, task.pid, task.tid, text,
+                         record->misc & PERF_RECORD_MISC_COMM_EXEC);
+        break;
+    case PERF_RECORD_CGROUP:
+        if (cursor_read(&body, &cgroup_id) && (text = cursor_string(&body)))
+            attributions_add_cgroup(sink->attributions, cgroup_id, text);
+        break;
+    case PERF_RECORD_KSYMBOL:
+        deliver_kernel_symbol(&body, time, sink);
+        break;
+    default:
+        break;
+    }
+    return perf_lost_count(record);
+}
+
+static bool parse_kernel_frames(Cursor *body, Sample *sample) {
+    uint64_t count;
+    if (!cursor_read(body, &count) || count > body->left / sizeof(uint64_t))
+        return false;
+    const uint64_t *frames = cursor_take(body, count * sizeof(uint64_t));
+    bool has_marker = count > 0 && frames[0] == (uint64_t)PERF_CONTEXT_KERNEL;
+    sample->kernel_frames = frames + has_marker;
+    sample->n_kernel_frames = has_marker ? count - 1 : 0;
+    return true;
+}
+
+static bool parse_registers(Cursor *body, Sample *sample) {
+    static const uint8_t order[] = {PERF_ORDER};
+    uint64_t abi, values[G_N_ELEMENTS(order)];
+    if (!cursor_read(body, &abi) ||
+        (abi != PERF_SAMPLE_REGS_ABI_NONE && !cursor_read(body, &values)))
+        return false;
+    for (size_t i = 0; i < G_N_ELEMENTS(order) && abi != PERF_SAMPLE_REGS_ABI_NONE; i++)
+        sample->registers.value[order[i]] = values[i];
+    if (sample->registers.value[REG_PC] == 0)
+        sample->flags |= SAMPLE_NO_USER;
+    else if ((abi == PERF_SAMPLE_REGS_ABI_64) != (sizeof(Word) == 8))
+        sample->flags |= SAMPLE_FOREIGN_ABI;
+    return true;
+}
+
+static bool parse_stack(Cursor *body, Sample *sample) {
+    uint64_t room, used = 0;
+    const uint8_t *bytes = cursor_read(body, &room) ? cursor_take(body, room) : NULL;
+    if (!bytes || (room > 0 && !cursor_read(body, &used)) || used > room)
+        return false;
+    Word sp = sample->registers.value[REG_SP];
+    sample->stack = (Stack){sp, sp + used, bytes, NULL, used == room && room > 0};
+    return true;
+}
+
+bool perf_parse_sample(const struct perf_event_header *record, const PerfFeatures *features,
+                       Sample *ret) {
+    Cursor body = body_of(record);
+    Task task;
+    *ret = (Sample){.uid = CHUNK_NO_UID};
+    if (!cursor_read(&body, &task) || !cursor_read(&body, &ret->time) ||
+        !cursor_read(&body, &ret->weight) || !parse_kernel_frames(&body, ret) ||
+        !parse_registers(&body, ret) || !parse_stack(&body, ret) ||
+        (features->cgroup_records && !cursor_read(&body, &ret->cgroup_id)))
+        return false;
+    ret->pid = task.pid;
+    ret->tid = task.tid;
+    bool in_syscall = ret->n_kernel_frames > 0;
+#ifdef __x86_64__
+    in_syscall &= ret->registers.value[REG_AX] == (Word)-ENOSYS; /* As its entry code leaves it. */
+#endif
+    ret->flags |= in_syscall ? SAMPLE_IN_SYSCALL : 0;
+    return true;
+}

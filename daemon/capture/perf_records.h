@@ -1,0 +1,35 @@
+/* The records in perf rings: how events are asked for them, and what they mean. */
+#pragma once
+
+#include "daemon/capture/capture.h"
+#include "daemon/capture/perf_ring.h"
+
+/* The most that plain capture can copy of a stack: a record's size has 16 bits. */
+enum { PERF_MAX_STACK = 62 << 10, PERF_MAX_RECORD = 1 << 16 };
+
+/* What the kernel turned out to offer. */
+typedef struct {
+    bool cgroup_records; /* Linux 5.7 */
+    bool symbol_records; /* Linux 5.1 */
+} PerfFeatures;
+
+/* Gives up the newest feature; false if none is left. */
+bool perf_features_reduce(PerfFeatures *features);
+
+void perf_ask_for_tracking(struct perf_event_attr *attr, const PerfFeatures *features);
+void perf_ask_for_stacks(struct perf_event_attr *attr, const PerfFeatures *features,
+                         size_t stack_size);
+
+/* Of the ring's next record. */
+int64_t perf_tracking_time(const PerfRing *ring);
+int64_t perf_sample_time(const PerfRing *ring);
+
+/* Hands a record of the tracking event to the sink. Gives the number that it says were lost. */
+uint64_t perf_deliver_tracking(const struct perf_event_header *record, int64_t time,
+                               const CaptureSink *sink);
+
+/* Leaves the CPU and the event to the caller. The weight is the kernel's period. */
+bool perf_parse_sample(const struct perf_event_header *record, const PerfFeatures *features,
+                       Sample *ret);
+
+uint64_t perf_lost_count(const struct perf_event_header *record);

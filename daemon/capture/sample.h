@@ -1,0 +1,29 @@
+/* A sample as either capture delivers it. What it points to is valid only during the delivery. */
+#pragma once
+
+#include "daemon/unwind/stack.h"
+
+enum {
+    SAMPLE_NO_USER = 1 << 0,     /* A kernel thread, or a task that has let go of its memory. */
+    SAMPLE_IN_EXEC = 1 << 1,     /* The registers may be those of the program being replaced. */
+    SAMPLE_IN_SYSCALL = 1 << 2,  /* Perhaps in exec or exit: plain capture cannot tell. */
+    SAMPLE_FOREIGN_ABI = 1 << 3, /* A 32-bit program on a 64-bit kernel. */
+    SAMPLE_TOP_UNKNOWN = 1 << 4, /* On a coroutine's stack, or the like. */
+    SAMPLE_NO_STACK = 1 << 5,    /* Occurrences that were only counted. */
+};
+
+typedef struct {
+    int64_t time; /* CLOCK_MONOTONIC */
+    uint64_t weight;
+    uint64_t cgroup_id; /* 0 if it is not known. */
+    uint32_t pid, tid;
+    uint32_t uid; /* CHUNK_NO_UID if it is not known. */
+    uint16_t cpu;
+    uint8_t events; /* One bit each. */
+    uint8_t flags;
+    char thread[16]; /* Empty if it is not known. */
+    uint32_t n_kernel_frames;
+    const uint64_t *kernel_frames; /* Innermost first. */
+    Registers registers;
+    Stack stack;
+} Sample;

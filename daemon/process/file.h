@@ -1,0 +1,85 @@
+/* The files that processes map. Most are never sampled, and cost one hash lookup for each mapping.
+ * One that a stack passes through is opened on a thread, identified by the worker, and held until
+ * the keeper has had its chance to name it. */
+#pragma once
+
+#include "daemon/jobs.h"
+#include "daemon/process/file_open.h"
+#include "daemon/unwind/rule.h"
+#include "profile/chunk.h"
+
+typedef enum {
+    FILE_CLOSED,
+    FILE_OPENING,
+    FILE_READY,
+    FILE_GONE,      /* It could not be opened; another process may still lead to it. */
+    FILE_BAD,       /* It killed or stalled the worker. */
+    FILE_GENERATED, /* Memory with no file, or whose file is not ELF. */
+} FileState;
+
+typedef struct File File;
+struct File {
+    FileId id;
+    unsigned n_references;
+    uint32_t number;
+    FileState state;
+    int64_t state_since;
+    bool is_on_thread; /* While it is opening: not yet with the worker. */
+
+    /* Once it has been opened. */
+    uint64_t key;
+    char *build_id;
+    int pin, copy; /* The copy is of a small, new file, which may well be overwritten in place. */
+    Viewpoint viewpoint;
+    struct statx status;
+    int64_t checked_at, content_since;
+    File *successor; /* What the same inode held from successor->content_since on. */
+    bool killed_worker;
+
+    int64_t used_at;
+    uint64_t bucket;       /* The last bucket that has a frame of it, */
+    uint32_t bucket_image; /* and its number in that bucket's chunk. */
+    GArray *questions;     /* For the worker, not yet sent. */
+};
+
+typedef struct Files Files;
+typedef struct Rules Rules;
+
+Files *files_new(Jobs *jobs, const char *debug_dir);
+void files_free(Files *files);
+/* The worker that identifies files; it calls back with the two functions at the end. */
+void files_set_rules(Files *files, Rules *rules);
+
+/* A new reference. */
+File *files_get(Files *files, const FileId *id);
+
+static inline File *file_ref(File *file) {
+    file->n_references++;
+    return file;
+}
+
+/* Files are freed by files_sweep(). */
+static inline void file_unref(File *file) {
+    if (file)
+        file->n_references--;
+}
+
+/* What the inode held at `time`: the same file, unless it has been overwritten. */
+File *files_content_at(Files *files, File *file, int64_t time);
+
+/* Starts to open a file that is closed or gone. False if its file system is stalled. */
+bool files_open(Files *files, File *file, const Sighting *sighting, uid_t uid);
+
+/* Closes and forgets what is no longer needed, now that the keeper has done with `bucket`. Adds the
+ * keys of what it closed to `released`. */
+void files_sweep(Files *files, uint64_t bucket, GArray *released);
+
+/* For the keeper: the image itself, or with `path` a debug file beside it. `done` gets a readable
+ * descriptor or a negative errno. */
+typedef void (*FileOpened)(int fd, void *userdata);
+void files_open_for_keeper(Files *files, uint64_t key, const char *path, FileOpened done,
+                           void *userdata);
+
+void files_identified(Files *files, File *file, const RulesIdentity *identity);
+/* The worker is gone, with all that it had open. `culprit` may be NULL. */
+void files_worker_lost(Files *files, File *culprit, bool stalled);

@@ -1,0 +1,84 @@
+#include "daemon/status.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+/* Finding profd's processes takes a pass over /proc, and health checks come often. */
+#define CENSUS_LIFE MINUTE
+
+static GArray *find_own_processes(void) {
+    g_autoptr(GHashTable) parents = g_hash_table_new(NULL, NULL);
+    g_autoptr(GDir) entries = g_dir_open("/proc", 0, NULL);
+    ProcStat stat;
+    for (const char *name; entries && (name = g_dir_read_name(entries));) {
+        uint32_t pid = g_ascii_strtoull(name, NULL, 10);
+        if (pid != 0 && proc_stat(pid, &stat))
+            g_hash_table_insert(parents, GUINT_TO_POINTER(pid), GUINT_TO_POINTER(stat.parent));
+    }
+    GArray *own = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+    g_array_append_vals(own, &(uint32_t){getpid()}, 1);
+    for (unsigned i = 0; i < own->len; i++) {
+        GHashTableIter each;
+        g_hash_table_iter_init(&each, parents);
+        for (gpointer pid, parent; g_hash_table_iter_next(&each, &pid, &parent);)
+            if (GPOINTER_TO_UINT(parent) == g_array_index(own, uint32_t, i)) {
+                g_array_append_vals(own, &(uint32_t){GPOINTER_TO_UINT(pid)}, 1);
+                g_hash_table_iter_remove(&each);
+            }
+    }
+    return own;
+}
+
+static json_t *describe_cost(const CaptureFacts *facts) {
+    static GArray *own;
+    static int64_t found_at;
+    int64_t now = clock_now(CLOCK_MONOTONIC);
+    if (!own || now - found_at > CENSUS_LIFE) {
+        g_clear_pointer(&own, g_array_unref);
+        own = find_own_processes();
+        found_at = now;
+    }
+    int64_t cpu_time = 0, memory = facts ? (int64_t)facts->ring_bytes : 0;
+    for (unsigned i = 0; i < own->len; i++) {
+        uint32_t pid = g_array_index(own, uint32_t, i);
+        g_autofree char *sizes = proc_read(pid, "statm");
+        int64_t resident, from_files;
+        ProcStat stat;
+        clockid_t clock;
+        if (!sizes || sscanf(sizes, "%*d %" SCNd64 " %" SCNd64, &resident, &from_files) != 2 ||
+            !proc_stat(pid, &stat) || clock_getcpuclockid((pid_t)pid, &clock) != 0)
+            continue;
+        memory += (resident - from_files) * getpagesize();
+        cpu_time +=
+            clock_now(clock) + (int64_t)stat.children_ticks * (SECOND / sysconf(_SC_CLK_TCK));
+    }
+    return json_pack("{s:I, s:I}", "cpu_ns", (json_int_t)cpu_time, "memory_bytes",
+                     (json_int_t)memory);
+}
+
+json_t *status_describe(const Daemon *daemon) {
+    const CaptureFacts *facts = sampler_facts(daemon->sampler);
+    SamplerCounts counts = sampler_counts(daemon->sampler);
+    json_t *events = json_array();
+    for (unsigned i = 0; i < daemon->target.events->len; i++)
+        json_array_append_new(
+            events, json_string(((Event *)g_ptr_array_index(daemon->target.events, i))->name));
+    g_autofree char *missing = missing_capabilities();
+    json_t *status = json_pack(
+        "{s:s, s:i, s:s, s:I, s:s, s:s*, s:s*, s:I, s:o, s:i, s:o*, s:{s:I, s:I, s:I, s:I}, s:o, "
+        "s:O, s:o}",
+        "version", PACKAGE_VERSION, "pid", getpid(), "state", facts ? "sampling" : "paused",
+        "started", (json_int_t)daemon->started, "capture", daemon->uses_bpf ? "bpf" : "perf",
+        "capture_reason", facts ? facts->why_not_bpf : NULL, "missing_capabilities", missing,
+        "frequency", (json_int_t)(daemon->frequency.value ?: daemon->config->frequency), "events",
+        events, "cpus", facts ? facts->n_cpus : 0, "cgroup",
+        daemon->config->cgroup ? json_string(daemon->config->cgroup) : NULL, "counters", "samples",
+        (json_int_t)counts.samples, "lost", (json_int_t)counts.lost, "cut", (json_int_t)counts.cut,
+        "lost_records", (json_int_t)counts.lost_records, "cost", describe_cost(facts), "controls",
+        daemon->controls, "storage", keeper_link_status(sampler_keeper(daemon->sampler)));
+    int64_t until = daemon->pause.value ? daemon->pause.until : daemon->frequency.until;
+    if (until)
+        json_object_set_new(status, "until", json_integer(until));
+    return status;
+}

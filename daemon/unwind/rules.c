@@ -1,0 +1,211 @@
+#include "daemon/unwind/rules.h"
+
+#include "common/error.h"
+#include "common/fd.h"
+#include "common/log.h"
+#include "daemon/unwind/rule_cache.h"
+
+#define WORKER_DEADLINE (3 * SECOND)
+enum { MAX_QUESTIONS_PER_REQUEST = 64, MAX_REPLY = 32 << 20 };
+
+typedef struct {
+    RulesMessage type;
+    File *file;
+    uint64_t key;
+    unsigned n_questions;
+    uint64_t questions[];
+} Request;
+
+struct Rules {
+    sd_event *loop;
+    Files *files;
+    RuleCache *cache;
+    Helper worker;
+    uid_t uid;
+    gid_t gid;
+    GQueue requests;       /* Sent and not answered, oldest first. */
+    int64_t waiting_since; /* For the oldest. */
+    GPtrArray *asking;     /* Files that have questions to send. */
+    void (*on_answers)(void *userdata);
+    void *userdata;
+};
+
+Rules *rules_new(sd_event *loop, Files *files, uid_t uid, gid_t gid,
+                 void (*on_answers)(void *userdata), void *userdata) {
+    Rules *rules = g_new(Rules, 1);
+    *rules = (Rules){.loop = loop,
+                     .files = files,
+                     .cache = rule_cache_new(),
+                     .uid = uid,
+                     .gid = gid,
+                     .asking = g_ptr_array_new(),
+                     .on_answers = on_answers,
+                     .userdata = userdata};
+    files_set_rules(files, rules);
+    return rules;
+}
+
+static void request_free(gpointer data) {
+    file_unref(((Request *)data)->file);
+    g_free(data);
+}
+
+static void drop_questions(Rules *rules) {
+    for (unsigned i = 0; i < rules->asking->len; i++) {
+        File *file = g_ptr_array_index(rules->asking, i);
+        g_clear_pointer(&file->questions, g_array_unref);
+        file_unref(file);
+    }
+    g_ptr_array_set_size(rules->asking, 0);
+}
+
+static void stop_worker(Rules *rules, int grace) {
+    helper_stop(&rules->worker, grace);
+    g_queue_clear_full(&rules->requests, request_free);
+    drop_questions(rules);
+}
+
+void rules_free(Rules *rules) {
+    if (!rules)
+        return;
+    stop_worker(rules, 200);
+    g_ptr_array_unref(rules->asking);
+    rule_cache_free(rules->cache);
+    g_free(rules);
+}
+
+pid_t rules_worker_pid(const Rules *rules) {
+    return rules->worker.pid;
+}
+
+static void lose_worker(Rules *rules, bool stalled) {
+    const Request *oldest = g_queue_peek_head(&rules->requests);
+    files_worker_lost(rules->files, oldest ? oldest->file : NULL, stalled);
+    stop_worker(rules, 0);
+    rule_cache_clear(rules->cache); /* It holds questions that will never be answered. */
+    rules->on_answers(rules->userdata);
+}
+
+static bool take_reply(Rules *rules, const Request *request, const Message *reply) {
+    Cursor cursor = {reply->data, reply->size};
+    if (!request || reply->type != request->type || reply->id != request->file->number)
+        return false;
+    if (request->type == RULES_OPEN) {
+        RulesIdentity identity;
+        if (!cursor_read(&cursor, &identity))
+            return false;
+        identity.build_id[sizeof(identity.build_id) - 1] = '\0';
+        identity.debuglink[sizeof(identity.debuglink) - 1] = '\0';
+        files_identified(rules->files, request->file, &identity);
+    }
+    for (unsigned i = 0; i < request->n_questions; i++)
+        if (!rule_cache_add(rules->cache, request->key, request->questions[i], &cursor))
+            return false;
+    return true;
+}
+
+static void on_reply(const Message *reply, void *userdata) {
+    Rules *rules = userdata;
+    if (reply)
+        fd_close_in_background(reply->fd);
+    if (!reply || !take_reply(rules, g_queue_peek_head(&rules->requests), reply)) {
+        lose_worker(rules, false);
+        return;
+    }
+    request_free(g_queue_pop_head(&rules->requests));
+    rules->waiting_since = clock_now(CLOCK_MONOTONIC);
+    rules->on_answers(rules->userdata);
+}
+
+int rules_start(Rules *rules, GError **error) {
+    HelperSpec spec = {.argv = (const char *[]){"profd-worker", "rules", NULL},
+                       .max_message = MAX_REPLY,
+                       .uid = rules->uid,
+                       .gid = rules->gid};
+    int r = helper_spawn(&spec, &rules->worker, error);
+    if (r >= 0 && (r = channel_attach(rules->worker.channel, rules->loop, on_reply, rules)) < 0) {
+        helper_stop(&rules->worker, 0);
+        return fail(error, -r, "cannot watch the unwind worker: %s", g_strerror(-r));
+    }
+    return r;
+}
+
+static void send_request(Rules *rules, RulesMessage type, File *file, const uint64_t *questions,
+                         unsigned n_questions, int fd) {
+    size_t size = n_questions * sizeof(uint64_t);
+    Request *request = g_malloc(sizeof(Request) + size);
+    *request = (Request){type, file_ref(file), file->key, n_questions};
+    if (size > 0)
+        memcpy(request->questions, questions, size);
+    if (g_queue_is_empty(&rules->requests))
+        rules->waiting_since = clock_now(CLOCK_MONOTONIC);
+    g_queue_push_tail(&rules->requests, request);
+    channel_send(rules->worker.channel, (Message){type, file->number, questions, size, fd});
+}
+
+void rules_open(Rules *rules, File *file, int fd) {
+    g_autoptr(GError) error = NULL;
+    if (rules->worker.channel || rules_start(rules, &error) == 0) {
+        send_request(rules, RULES_OPEN, file, NULL, 0, fd);
+        return;
+    }
+    log_error("%s", error->message);
+    fd_close_in_background(fd);
+    file->state = FILE_GONE;
+}
+
+void rules_add_debug(Rules *rules, File *file, int fd) {
+    send_request(rules, RULES_ADD_DEBUG, file, NULL, 0, fd);
+}
+
+void rules_close(Rules *rules, File *file) {
+    rules_send_questions(rules);
+    channel_send(rules->worker.channel, (Message){RULES_CLOSE, file->number, NULL, 0, -1});
+}
+
+static const Rule *find_or_ask(Rules *rules, File *file, uint64_t question, unsigned position) {
+    const Rule *rule = rule_cache_find(rules->cache, file->key, question, position);
+    if (rule || !rule_cache_claim(rules->cache, file->key, question))
+        return rule;
+    if (!file->questions) {
+        file->questions = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+        g_ptr_array_add(rules->asking, file_ref(file));
+    }
+    g_array_append_val(file->questions, question);
+    return NULL;
+}
+
+const Rule *rules_find(Rules *rules, File *file, uint64_t offset, bool after_call) {
+    /* A call may be its function's last instruction, so the address after it may be another's. */
+    uint64_t within = (offset - after_call) % RULE_ASK_AFTER_CALL;
+    unsigned position = within % RULE_WINDOW_SIZE;
+    const Rule *rule = find_or_ask(rules, file, within - position, position);
+    if (!rule || rule->kind != RULE_NONE)
+        return rule;
+    uint64_t question = offset % RULE_ASK_AFTER_CALL | RULE_ASK_CODE;
+    return find_or_ask(rules, file, question | (after_call ? RULE_ASK_AFTER_CALL : 0), 0);
+}
+
+void rules_send_questions(Rules *rules) {
+    for (unsigned i = 0; i < rules->asking->len; i++) {
+        File *file = g_ptr_array_index(rules->asking, i);
+        GArray *questions = file->questions;
+        for (unsigned at = 0; at < questions->len; at += MAX_QUESTIONS_PER_REQUEST)
+            send_request(rules, RULES_ASK, file, &g_array_index(questions, uint64_t, at),
+                         MIN(questions->len - at, MAX_QUESTIONS_PER_REQUEST), -1);
+    }
+    drop_questions(rules);
+}
+
+void rules_check_deadline(Rules *rules) {
+    if (g_queue_is_empty(&rules->requests) ||
+        clock_now(CLOCK_MONOTONIC) - rules->waiting_since < WORKER_DEADLINE)
+        return;
+    /* It may be the sampler that was held up, with the answer waiting for it. */
+    Message reply;
+    int r = channel_receive(rules->worker.channel, 0, &reply);
+    if (r > 0)
+        on_reply(&reply, rules);
+    else
+        lose_worker(rules, r == 0);
+}

@@ -1,0 +1,26 @@
+/* The sampler's side of the rules worker: asks it in batches, caches its answers, and replaces it
+ * when it crashes or hangs. */
+#pragma once
+
+#include "common/helper.h"
+#include "daemon/process/file.h"
+
+/* `on_answers` is called when samples that wait for the worker may be able to go on. */
+Rules *rules_new(sd_event *loop, Files *files, uid_t uid, gid_t gid,
+                 void (*on_answers)(void *userdata), void *userdata);
+void rules_free(Rules *rules);
+int rules_start(Rules *rules, GError **error);
+pid_t rules_worker_pid(const Rules *rules);
+
+/* These take the descriptor. */
+void rules_open(Rules *rules, File *file, int fd);
+void rules_add_debug(Rules *rules, File *file, int fd);
+void rules_close(Rules *rules, File *file);
+
+/* The rule for a frame of a ready file that goes on at `offset`, or NULL if the worker must be
+ * asked first, which rules_send_questions() then does. */
+const Rule *rules_find(Rules *rules, File *file, uint64_t offset, bool after_call);
+void rules_send_questions(Rules *rules);
+
+/* Replaces a worker that hangs. To be called about once a second. */
+void rules_check_deadline(Rules *rules);

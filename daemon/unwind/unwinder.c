@@ -1,0 +1,155 @@
+#include "daemon/unwind/unwinder.h"
+
+#include "daemon/unwind/step.h"
+
+/* Not an end: the walk must wait. */
+#define WAITING N_STACK_ENDS
+/* How long after its record an exec may still be loading the program. */
+#define EXEC_DURATION (200 * MILLISECOND)
+
+static bool is_overdue(int64_t since) {
+    return clock_now(CLOCK_MONOTONIC) - since > JOB_DEADLINE;
+}
+
+static StackEnd await_origin(const Unwinder *unwinder, const Walk *walk) {
+    Origin *origin = walk->space->origin;
+    if (origin && origin->state == ORIGIN_UNREAD)
+        tracker_read_origin(unwinder->tracker, origin, walk->sample.tid);
+    return origin && origin->state == ORIGIN_READING && !is_overdue(origin->reading_since)
+               ? WAITING
+               : STACK_CUT_NO_MAPPING;
+}
+
+static Sighting sighting_of(const Unwinder *unwinder, const Walk *walk, const Mapping *mapping) {
+    Sighting sighting = {walk->sample.pid, walk->sample.tid, mapping->start, mapping->end, {0}};
+    const Process *process = walk->process;
+    for (size_t i = 0; i < MAX_ANCESTORS && process; i++) {
+        sighting.ancestors[i] = process->parent_pid;
+        process = tracker_peek(unwinder->tracker, process->parent_pid);
+    }
+    return sighting;
+}
+
+static StackEnd await_file(const Unwinder *unwinder, Walk *walk, const Mapping *mapping,
+                           File *file) {
+    if (file->state == FILE_GONE && (walk->opened == file || walk->process->unreachable == file)) {
+        walk->process->unreachable = file;
+        return STACK_CUT_FILE_GONE;
+    }
+    if (file->state == FILE_GONE || file->state == FILE_CLOSED) {
+        Sighting sighting = sighting_of(unwinder, walk, mapping);
+        if (!files_open(unwinder->files, file, &sighting, walk->process->uid))
+            return STACK_CUT_RULES_LATE;
+        walk->opened = file->state == FILE_OPENING ? file : walk->opened;
+        return WAITING;
+    }
+    if (file->state == FILE_OPENING)
+        return file->is_on_thread && is_overdue(file->state_since) ? STACK_CUT_RULES_LATE : WAITING;
+    return file->state == FILE_BAD ? STACK_CUT_BAD_FILE : STACK_WHOLE;
+}
+
+static void add_frame(Walk *walk, File *file, uint64_t offset) {
+    g_array_append_vals(walk->frames, &(UserFrame){file, offset}, 1);
+}
+
+/* A frame pointer that leads outside all code was some other value. */
+static StackEnd follow_frame_pointer(Walk *walk, StackEnd otherwise) {
+    Registers *registers = &walk->sample.registers;
+    StackEnd end = step_by_frame_pointer(&walk->sample.stack, otherwise, registers);
+    walk->interrupted = false;
+    return end == STACK_WHOLE && !space_find(walk->space, registers->value[REG_PC] - 1) ? otherwise
+                                                                                        : end;
+}
+
+static bool is_outermost(const Walk *walk, const Rule *rule) {
+#ifdef __x86_64__
+    if ((rule->flags & RULE_AFTER_CLONE) && walk->sample.registers.value[REG_AX] == 0)
+        return true;
+#endif
+    return rule->kind == RULE_OUTERMOST;
+}
+
+static StackEnd follow_rule(Walk *walk, const Rule *rule) {
+    if (rule->kind == RULE_FRAME_POINTER)
+        return follow_frame_pointer(walk, STACK_CUT_NO_UNWIND_INFO);
+    if (rule->kind != RULE_STEP)
+        return STACK_CUT_NO_UNWIND_INFO;
+    StackEnd end =
+        step_by_rule(rule, &walk->sample.stack, walk->interrupted, &walk->sample.registers);
+    walk->interrupted = rule->flags & RULE_SIGNAL_FRAME;
+    return end;
+}
+
+static StackEnd walk_frames(const Unwinder *unwinder, Walk *walk, bool give_up) {
+    const Sample *sample = &walk->sample;
+    const Mapping *mapping = NULL;
+    while (walk->frames->len < CHUNK_MAX_DEPTH) {
+        Word pc = sample->registers.value[REG_PC], within = pc - !walk->interrupted;
+        if (!mapping || within < mapping->start || within >= mapping->end)
+            mapping = space_find(walk->space, within);
+        if (!mapping)
+            return pc == 0 ? STACK_CUT_UNREADABLE : await_origin(unwinder, walk);
+        File *file = files_content_at(unwinder->files, mapping->file, sample->time);
+        uint64_t offset = pc - mapping->start + mapping->offset;
+        file->used_at = sample->time;
+        if ((sample->flags & SAMPLE_FOREIGN_ABI) && file->id.inode == 0)
+            return STACK_CUT_FOREIGN_ABI; /* Its vDSO is not the one that profd has. */
+
+        StackEnd end =
+            file->state == FILE_READY ? STACK_WHOLE : await_file(unwinder, walk, mapping, file);
+        if (end == STACK_WHOLE && file->state == FILE_GENERATED) {
+            add_frame(walk, file, 0);
+            if ((end = follow_frame_pointer(walk, STACK_CUT_JIT)) != STACK_WHOLE)
+                return end;
+            continue;
+        }
+        if (end == STACK_WHOLE && sample->time < file->content_since)
+            return STACK_CUT_FILE_GONE; /* What the file holds now is not what ran. */
+        if (end == STACK_WHOLE && (sample->flags & SAMPLE_FOREIGN_ABI))
+            end = STACK_CUT_FOREIGN_ABI;
+        const Rule *rule = NULL;
+        if (end == STACK_WHOLE &&
+            !(rule = rules_find(unwinder->rules, file, offset, !walk->interrupted)))
+            end = WAITING;
+        if (end == WAITING && !give_up)
+            return WAITING;
+
+        /* A signal's trampoline was never called: the handler returns to its first instruction. */
+        bool is_exact = walk->interrupted || (rule && (rule->flags & RULE_SIGNAL_FRAME));
+        add_frame(walk, file, offset - !is_exact);
+        if (!rule)
+            return end;
+        if (is_outermost(walk, rule))
+            return STACK_WHOLE;
+        if ((end = follow_rule(walk, rule)) != STACK_WHOLE)
+            return end;
+    }
+    return STACK_CUT_DEPTH_LIMIT;
+}
+
+/* Within exec and exit, a task has registers but not the memory that they refer to. */
+static bool had_no_user_stack(const Walk *walk) {
+    const Sample *sample = &walk->sample;
+    if (sample->flags & SAMPLE_IN_EXEC)
+        return true;
+    bool just_execed = walk->process->has_execed && walk->frames->len == 0 &&
+                       sample->time - walk->process->began < EXEC_DURATION;
+    return (sample->flags & SAMPLE_IN_SYSCALL) &&
+           (just_execed || sample->stack.start == sample->stack.end);
+}
+
+bool unwind(const Unwinder *unwinder, Walk *walk, bool give_up) {
+    if (walk->sample.flags & (SAMPLE_NO_USER | SAMPLE_NO_STACK)) {
+        walk->end = walk->sample.flags & SAMPLE_NO_USER ? STACK_KERNEL_ONLY : STACK_CUT_NOT_SAMPLED;
+        return true;
+    }
+    StackEnd end = walk_frames(unwinder, walk, give_up);
+    if (end == WAITING && !give_up)
+        return false;
+    walk->end = end == WAITING ? STACK_CUT_RULES_LATE : end;
+    if (walk->end != STACK_WHOLE && had_no_user_stack(walk)) {
+        walk->end = STACK_KERNEL_ONLY;
+        g_array_set_size(walk->frames, 0);
+    }
+    return true;
+}
