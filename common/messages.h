@@ -68,7 +68,8 @@ typedef enum {
      * It answers MESSAGE_FAILED with the errno as its id, or MESSAGE_READY once it samples, with
      * {"capture", "cpus"}. It ends after the duration, when "pid" exits, at MESSAGE_STOP or when
      * its channel closes. When DB is complete it sends MESSAGE_FAILED, or MESSAGE_RECORD with
-     * {"duration", "samples", "cut", "lost", "cpu_ns" (the kernel's count, or 0), "notes": [LINE]}.
+     * {"duration", "samples", "cut", "lost", "survivors" (of the tree), "cpu_ns" (the kernel's
+     * count, or 0), "notes": [LINE]}.
      */
     MESSAGE_RECORD,
     MESSAGE_STOP,

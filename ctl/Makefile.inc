@@ -13,6 +13,8 @@ profctl_SOURCES = \
 	ctl/options.c ctl/options.h \
 	ctl/output_file.c ctl/output_file.h \
 	ctl/query_commands.c ctl/query_commands.h \
+	ctl/launch.c ctl/launch.h ctl/record.c ctl/recorder.c ctl/recorder.h \
+	ctl/recording.c ctl/recording.h ctl/snapshot.c \
 	ctl/status.c \
 	ctl/web.c
 profctl_LDADD = $(QUERY_LAYER) $(CURL_LIBS)

@@ -2,6 +2,8 @@
 
 /* In the order of --help, within each section. */
 #define COMMANDS(X)                                                                                \
+    X(snapshot)                                                                                    \
+    X(record)                                                                                      \
     X(status)                                                                                      \
     X(pause)                                                                                       \
     X(resume)                                                                                      \

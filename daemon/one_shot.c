@@ -162,9 +162,10 @@ static void report(OneShot *shot, const SamplerCounts *counts, int64_t duration)
              "(kernel.perf_event_max_sample_rate is now %" PRId64 ").",
              limit);
     channel_send_json(shot->channel, MESSAGE_RECORD, 0,
-                      json_pack("{s:I, s:I, s:I, s:I, s:I, s:O}", "duration", (json_int_t)duration,
-                                "samples", (json_int_t)counts->samples, "cut",
-                                (json_int_t)counts->cut, "lost", (json_int_t)counts->lost, "cpu_ns",
+                      json_pack("{s:i, s:I, s:I, s:I, s:I, s:I, s:O}", "survivors",
+                                counts->survivors, "duration", (json_int_t)duration, "samples",
+                                (json_int_t)counts->samples, "cut", (json_int_t)counts->cut, "lost",
+                                (json_int_t)counts->lost, "cpu_ns",
                                 (json_int_t)counts->kernel_cpu_time, "notes", shot->notes),
                       -1);
 }

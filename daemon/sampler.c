@@ -257,6 +257,7 @@ void sampler_stop(Sampler *sampler) {
     int64_t now = clock_now(CLOCK_MONOTONIC);
     close_due_buckets(sampler, now);
     close_bucket(sampler, now, true);
+    sampler->counts.survivors = tracker_count_tree(sampler->tracker);
     cpu_time_close(&sampler->cpu_time);
     g_clear_pointer(&sampler->capture, capture_close);
     tracker_lose(sampler->tracker);

@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
     uint64_t samples, cut, lost, lost_records, throttlings;
     uint64_t kernel_cpu_time;
+    unsigned survivors; /* Processes of the tree that outlasted the sampling. */
     uint64_t committed_bucket;
     int64_t closed_end; /* Of the last closed bucket, since the epoch. */
 } SamplerCounts;

@@ -1,6 +1,7 @@
 #include "daemon/state_dir.h"
 
 #include <fcntl.h>
+#include <stdint.h>
 #include <sys/file.h>
 #include <sys/fsuid.h>
 #include <sys/random.h>

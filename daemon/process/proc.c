@@ -7,8 +7,7 @@
 char *proc_read(uint32_t pid, const char *name) {
     char path[64], *text = NULL;
     snprintf(path, sizeof(path), "/proc/%" PRIu32 "/%s", pid, name);
-    g_file_get_contents(path, &text, NULL, NULL);
-    return text;
+    return g_file_get_contents(path, &text, NULL, NULL) ? g_steal_pointer(&text) : NULL;
 }
 
 bool proc_stat(uint32_t pid, ProcStat *ret) {

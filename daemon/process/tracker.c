@@ -339,3 +339,12 @@ void tracker_verify(Tracker *tracker) {
             mark_exited(tracker, process, now);
     }
 }
+
+unsigned tracker_count_tree(const Tracker *tracker) {
+    unsigned count = 0;
+    GHashTableIter each;
+    g_hash_table_iter_init(&each, tracker->processes);
+    for (Process *process; g_hash_table_iter_next(&each, NULL, (gpointer *)&process);)
+        count += process->in_tree && !process->exited && !is_gone(process);
+    return count;
+}

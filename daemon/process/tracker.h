@@ -69,6 +69,9 @@ void tracker_forget_exited(Tracker *tracker, int64_t time);
 /* Looks for exits that the records did not show. */
 void tracker_verify(Tracker *tracker);
 
+/* How many processes of the tree are still running. */
+unsigned tracker_count_tree(const Tracker *tracker);
+
 Process *process_ref(Process *process);
 void process_unref(Process *process);
 /* NULL if it is not known. */
