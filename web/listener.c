@@ -28,6 +28,7 @@ typedef struct {
 static void *on_request_line(void *data, const char *uri, struct MHD_Connection *connection) {
     Listener *listener = data;
     Request *request = request_new(listener->server, connection, uri);
+    request->listener = &listener->source;
     request->on_socket = listener->on_socket;
     return request;
 }
@@ -90,6 +91,7 @@ static gboolean check(GSource *source) {
 
 static gboolean dispatch(GSource *source, GSourceFunc unused, gpointer unused_data) {
     Listener *listener = (Listener *)source;
+    g_source_set_ready_time(source, -1);
     MHD_run(listener->daemon);
     if (listener->needs_trim)
         malloc_trim(0);

@@ -149,8 +149,11 @@ static void reply(Request *request, unsigned status, const char *type,
     if (status == 429 || status == 503)
         reply_add_header(request, "Retry-After", "5");
     g_clear_handle_id(&request->hangup_watch, g_source_remove);
-    if (request->suspended)
+    if (request->suspended) {
         MHD_resume_connection(request->connection);
+        /* On a loop that is not its own, the library does not wake itself. */
+        g_source_set_ready_time(request->listener, 0);
+    }
     request->suspended = false;
 }
 

@@ -18,6 +18,7 @@ typedef void (*RequestStep)(Request *request);
 struct Request {
     Server *server;
     struct MHD_Connection *connection;
+    GSource *listener;
     bool on_socket;
     char *path;
     GString *form;     /* The query string and the body, still encoded. */
