@@ -103,7 +103,9 @@ export class ProfilePanes {
   constructor() {
     const search = field("search");
     search.oninput = () => changeView({ search: search.value }, Boolean(viewValue("search")));
-    search.onkeydown = (event) => event.key === "Enter" && this.zoomToNextMatch();
+    search.onkeydown = (event) => {
+      if (event.key === "Enter") this.zoomToNextMatch();
+    };
     byId("invert").onclick = () => toggleInView("inverted");
     byId("reset-zoom").onclick = () => changeView({ zoom: "", selected: "" });
     byId("clear-focus").onclick = () => changeView({ focus: "", zoom: "" });
