@@ -25,3 +25,20 @@ libstorage_a_SOURCES = \
 	storage/upkeep.c storage/upkeep.h \
 	storage/writable_file.c storage/writable_file.h \
 	storage/writer.c storage/writer.h
+
+STORE_FIXTURE = tests/unit/store_fixture.c tests/unit/store_fixture.h
+STORE_TESTS = tests/unit/store_test tests/unit/store_upkeep_test tests/unit/store_faults_test
+check_PROGRAMS += $(STORE_TESTS)
+TESTS += $(STORE_TESTS)
+EXTRA_DIST += tests/data/format-1.db
+tests_unit_store_test_SOURCES = tests/unit/store_test.c $(STORE_FIXTURE)
+tests_unit_store_test_LDADD = $(STORAGE_LAYER) $(CMOCKA_LIBS)
+tests_unit_store_upkeep_test_SOURCES = tests/unit/store_upkeep_test.c $(STORE_FIXTURE)
+tests_unit_store_upkeep_test_LDADD = $(STORAGE_LAYER) $(CMOCKA_LIBS)
+tests_unit_store_faults_test_SOURCES = tests/unit/store_faults_test.c $(STORE_FIXTURE)
+tests_unit_store_faults_test_LDADD = $(STORAGE_LAYER) $(CMOCKA_LIBS)
+tests_unit_store_upkeep_test_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_DIR='"$(abs_top_srcdir)"'
+
+check_PROGRAMS += tests/bench/generate_history
+tests_bench_generate_history_SOURCES = tests/bench/generate_history.c
+tests_bench_generate_history_LDADD = $(STORAGE_LAYER)

@@ -17,20 +17,23 @@ struct StoreWriter {
     Store *store;
     int64_t last_chunk;
     Backlog backlog;
-    char *last_error, *set_aside;
+    char *last_error, *upkeep_error, *set_aside;
     bool ruined; /* An import has failed part of the way. */
     bool finished;
 };
 
+/* Logs only changes, since a full disk fails in the same way at every try. */
+static void note(char **last, const char *message, const char *path) {
+    if (message && g_strcmp0(message, *last) != 0)
+        log_warning("%s", message);
+    else if (!message && *last)
+        log_info("%s is being written again", path);
+    g_free(*last);
+    *last = g_strdup(message);
+}
+
 static void note_error(StoreWriter *writer, const char *message) {
-    if (writer->file.mode == STORE_HISTORY && g_strcmp0(message, writer->last_error) != 0) {
-        if (message)
-            log_warning("%s", message);
-        else
-            log_info("%s is being written again", writer->file.path);
-    }
-    g_free(writer->last_error);
-    writer->last_error = g_strdup(message);
+    note(&writer->last_error, message, writer->file.path);
 }
 
 static int set_aside(StoreWriter *writer, const char *why, GError **error) {
@@ -221,11 +224,11 @@ int store_writer_upkeep(StoreWriter *writer, GError **error) {
     if (r >= 0)
         r = end(writer, &cause);
     if (r == -EBADMSG && writer->file.db && set_aside(writer, cause->message, NULL) >= 0)
-        commit(writer, NULL, NULL);
-    if (r < 0) {
-        note_error(writer, cause->message);
+        return commit(writer, NULL, error);
+    if (r < 0 || !worked)
+        note(&writer->upkeep_error, r < 0 ? cause->message : NULL, writer->file.path);
+    if (r < 0)
         return fail(error, -r, "%s", cause->message);
-    }
     if (!worked)
         upkeep_rest(writer->store);
     return worked;
@@ -279,6 +282,7 @@ void store_writer_free(StoreWriter *writer) {
     writable_file_close(file);
     backlog_clear(&writer->backlog);
     g_free(writer->last_error);
+    g_free(writer->upkeep_error);
     g_free(writer->set_aside);
     g_free(file->path);
     g_free(writer);
@@ -318,5 +322,6 @@ json_t *store_writer_status(StoreWriter *writer) {
         (json_int_t)writable_file_bytes(&writer->file), "max_bytes",
         (json_int_t)writer->limits.max_bytes, "tiers", describe_tiers(writer), "backlog",
         (json_int_t)writer->backlog.entries.length, "dropped", (json_int_t)writer->backlog.dropped,
-        "error", json_text(writer->last_error), "set_aside", json_text(writer->set_aside));
+        "error", json_text(writer->last_error ? writer->last_error : writer->upkeep_error),
+        "set_aside", json_text(writer->set_aside));
 }
