@@ -23,6 +23,7 @@ typedef struct {
     ChunkSample sample;
     GArray *frames;               /* Of the sample, from the leaf. */
     GPtrArray *inlined;           /* Names that wait for their real function, innermost first. */
+    uint64_t inlined_address;
     char *own_frame;              /* What followed the header. */
     double first_time, last_time; /* Negative until one is seen. */
 } Parser;
@@ -92,7 +93,11 @@ static bool parse_frame(Parser *parser, char *text) {
     char *offset = g_strrstr(name, "+0x");
     if (offset && !offset[3 + strspn(offset + 3, "0123456789abcdef")])
         *offset = '\0';
+    /* perf also calls a function inlined when DWARF and the symbol table name it differently. */
+    if (address != parser->inlined_address)
+        add_frame(parser, (ImportImage){0}, NULL);
     if (g_strcmp0(path, "inlined") == 0) {
+        parser->inlined_address = address;
         g_ptr_array_add(parser->inlined, g_strdup(name));
         return true;
     }
