@@ -26,12 +26,6 @@ int ask_format(const Invocation *invocation, Format fallback, GError **error) {
     return format < 0 ? (int)fallback : format;
 }
 
-static bool is_listed(const Parameter *parameters, const char *name) {
-    while (parameters->name && !g_str_equal(parameters->name, name))
-        parameters++;
-    return parameters->name != NULL;
-}
-
 static void add_pair(GPtrArray *pairs, const char *name, const char *value) {
     g_ptr_array_add(pairs, g_strdup(name));
     g_ptr_array_add(pairs, g_strdup(value));
@@ -86,19 +80,20 @@ int ask_with_base(const Invocation *invocation, const char *db, const char *base
                   const char *command, Format format, const char *const *parameters, bool inherit,
                   Answer **ret, GError **error) {
     g_autoptr(GPtrArray) pairs = g_ptr_array_new_with_free_func(g_free);
-    g_autofree char *zone_name = moment_local_zone_name();
+    g_autofree char *local_zone = moment_local_zone_name();
+    const char *zone_name = local_zone;
     add_pair(pairs, "format", query_formats[format].name);
     for (const char *const *pair = parameters; pair && *pair; pair += 2) {
         if (!g_str_equal(pair[0], "tz"))
             add_pair(pairs, pair[0], pair[1]);
-        else
-            zone_name = (g_free(zone_name), g_strdup(pair[1]));
+        else if (*pair[1])
+            zone_name = pair[1];
     }
     add_pair(pairs, "tz", zone_name);
     for (unsigned i = 0; inherit && i < invocation->options->len; i++) {
         const GivenOption *option = &g_array_index(invocation->options, GivenOption, i);
-        if (is_listed(query_window_parameters, option->name) ||
-            is_listed(query_filter_parameters, option->name))
+        if (parameter_find(query_window_parameters, option->name) ||
+            parameter_find(query_filter_parameters, option->name))
             add_pair(pairs, option->name, option->value);
     }
 

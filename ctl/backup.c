@@ -1,3 +1,4 @@
+#include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,6 +12,15 @@ static int copy_file(const char *db, int fd, GError **error) {
     g_autoptr(StoreReader) reader = NULL;
     int r = store_reader_open(db, &reader, error);
     return r < 0 ? r : store_reader_backup(reader, fd, error);
+}
+
+static char unfinished[PATH_MAX];
+
+/* A copy can take minutes, so it may well be interrupted. */
+static void remove_unfinished(int number) {
+    unlink(unfinished);
+    signal(number, SIG_DFL);
+    raise(number);
 }
 
 static int run_backup(const Invocation *invocation, GError **error) {
@@ -27,6 +37,11 @@ static int run_backup(const Invocation *invocation, GError **error) {
     int r = output_file_open(path, 0600, &file, error);
     if (r < 0)
         return r;
+    if (file->temporary) {
+        g_strlcpy(unfinished, file->temporary, sizeof unfinished);
+        signal(SIGINT, remove_unfinished);
+        signal(SIGTERM, remove_unfinished);
+    }
     g_autoptr(Answer) answer = NULL;
     ClientRequest request = {.path = "/api/v1/backup", .body_fd = file->fd};
     r = invocation->db ? copy_file(invocation->db, file->fd, error)

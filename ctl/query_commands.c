@@ -1,6 +1,7 @@
 #include "ctl/query_commands.h"
 
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -62,21 +63,52 @@ static int choose_format(const Invocation *invocation, const QueryCommand *query
 /* A daemon reads no file of the caller's, so its side of the comparison is fetched. */
 static int fetch_window(const Invocation *invocation, ScratchDb **ret, GError **error) {
     g_autoptr(Answer) answer = NULL;
-    const char *by = "pid,comm,exe,build-id,thread,user,unit,container,pod,namespace,started";
-    const char *parameters[] = {"by", by, "names", invocation_get(invocation, "names") ?: "short",
-                                NULL};
+    const char *parameters[] = {
+        "by",    "pid,comm,exe,build-id,started",
+        "names", invocation_get(invocation, "names") ?: "short",
+        "tz",    invocation_get(invocation, "tz") ?: "",
+        NULL,
+    };
     int r = ask(invocation, NULL, "export", FORMAT_PPROF, parameters, true, &answer, error);
-    return r < 0 ? r : scratch_db_from_bytes(answer->body, ret, error);
+    if (r < 0)
+        return r;
+    r = scratch_db_from_bytes(answer->body, ret, error);
+    /* profd has said why it has no samples. */
+    if (r == -ENODATA && answer->notes->len > 0) {
+        g_clear_error(error);
+        return fail(error, ENODATA, "%s", (char *)answer->notes->pdata[0]);
+    }
+    return r;
 }
 
-/* Leaves out the window, which fetch_window() has applied and which is not the file's. */
-static void drop_window(GPtrArray *pairs) {
-    for (const Parameter *window = query_window_parameters; window->name; window++)
-        for (unsigned i = 0; pairs->pdata[i]; i += 2)
-            if (g_str_equal(pairs->pdata[i], window->name)) {
-                g_ptr_array_remove_range(pairs, i, 2);
-                break;
-            }
+/* fetch_window() has applied the window and the filters. Those that mean something in another file
+ * are left for the baseline. */
+static void leave_to_baseline(const Invocation *invocation, GPtrArray *pairs, GStringChunk *names) {
+    for (unsigned i = 0; pairs->pdata[i];) {
+        const char *name = pairs->pdata[i];
+        g_autofree char *base_name = g_strconcat("base-", name, NULL);
+        bool is_filter = parameter_find(query_filter_parameters, name);
+        if (is_filter && !g_str_equal(name, "pid") && !invocation_get(invocation, base_name)) {
+            pairs->pdata[i] = g_string_chunk_insert(names, base_name);
+        } else if (is_filter || parameter_find(query_window_parameters, name)) {
+            g_ptr_array_remove_range(pairs, i, 2);
+            continue;
+        }
+        i += 2;
+    }
+}
+
+/* A chart takes the width of the terminal. */
+static void fit_to_terminal(const Invocation *invocation, GPtrArray *pairs, GStringChunk *values) {
+    enum { BESIDE_BARS = 52, FEWEST_POINTS = 24, MOST_POINTS = 120 };
+    struct winsize size;
+    if (invocation_get(invocation, "points") || invocation_get(invocation, "output") ||
+        ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) < 0 || size.ws_col == 0)
+        return;
+    g_autofree char *points =
+        g_strdup_printf("%d", CLAMP(size.ws_col - BESIDE_BARS, FEWEST_POINTS, MOST_POINTS));
+    g_ptr_array_insert(pairs, 0, g_string_chunk_insert(values, points));
+    g_ptr_array_insert(pairs, 0, "points");
 }
 
 static int run_query(const Invocation *invocation, GError **error) {
@@ -96,13 +128,16 @@ static int run_query(const Invocation *invocation, GError **error) {
         return format;
 
     g_autoptr(GPtrArray) pairs = collect_parameters(invocation, query);
+    g_autoptr(GStringChunk) texts = g_string_chunk_new(64);
+    if (format == FORMAT_TABLE && query_command_parameter(query, "points"))
+        fit_to_terminal(invocation, pairs, texts);
     g_autoptr(ScratchDb) db = NULL, base_db = NULL;
     int r = base_file ? scratch_db_open(base_file, &base_db, error) : 0;
     if (r >= 0 && file) {
         r = scratch_db_open(file, &db, error);
     } else if (r >= 0 && base_file) {
         r = fetch_window(invocation, &db, error);
-        drop_window(pairs);
+        leave_to_baseline(invocation, pairs, texts);
     }
     g_autoptr(Answer) answer = NULL;
     if (r >= 0)

@@ -219,7 +219,7 @@ static int finish(Importer *importer, GError **error) {
     const ImportOptions *options = importer->options;
     Imported *result = importer->result;
     if (result->n_samples == 0)
-        return fail(error, EBADMSG, "it has no samples");
+        return fail(error, ENODATA, "it has no samples");
     int64_t duration = options->duration ?: importer->duration ?: MINUTE;
     result->assumed_duration = !options->duration && !importer->duration;
     result->start = options->has_start ? options->start : importer->start ?: options->usual_end - duration;

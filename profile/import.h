@@ -21,7 +21,8 @@ typedef struct {
     bool assumed_frequency, assumed_duration;
 } Imported;
 
-/* Finds the format from the contents, which may be gzipped. -EBADMSG names the line at fault. */
+/* Finds the format from the contents, which may be gzipped. -EBADMSG names the line at fault,
+ * and -ENODATA means that there are no samples. */
 int import_read(int fd, const ImportOptions *options, Imported **ret, GError **error);
 void imported_free(Imported *imported);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Imported, imported_free)

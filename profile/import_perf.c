@@ -9,11 +9,14 @@
 #include "common/clock.h"
 #include "profile/importer.h"
 
-#define HEADER                                                                                     \
-    "^\\s*(?<comm>\\S.{0,63}?)\\s+(?<pid>-?\\d{1,9})(?:/(?<tid>-?\\d{1,9}))?\\s+"                  \
-    "(?:\\[(?<cpu>-?\\d{1,4})\\]\\s+)?(?:(?<time>\\d{1,10}\\.\\d+):(?:\\s+|$))?(?:(?<period>\\d{"  \
-    "1,18})(?:\\s+|$))?"                                                                           \
-    "(?:(?<event>\\S+):(?:\\s+|$))?(?<rest>.*)$"
+/* A comm may hold spaces and numbers, so it ends only where a time or an event is to follow. */
+static const char header_pattern[] = "^\\s*(?<comm>\\S.{0,63}?)\\s+"
+                                     "(?<pid>-?\\d{1,9})(?:/(?<tid>-?\\d{1,9}))?\\s+"
+                                     "(?:\\[(?<cpu>-?\\d{1,4})\\]\\s+)?"
+                                     "(?=\\d{1,10}\\.\\d+:|(?:\\d+\\s+)?[a-zA-Z]\\S*:(?:\\s|$))"
+                                     "(?:(?<time>\\d{1,10}\\.\\d+):(?:\\s+|$))?"
+                                     "(?:(?<period>\\d{1,18})(?:\\s+|$))?"
+                                     "(?:(?<event>\\S+):(?:\\s+|$))?(?<rest>.*)$";
 enum { COMM = 1, PID, TID, CPU, TIME, PERIOD, EVENT, REST, N_GROUPS };
 
 typedef struct {
@@ -21,15 +24,15 @@ typedef struct {
     GRegex *header;
     bool in_sample;
     ChunkSample sample;
-    GArray *frames;               /* Of the sample, from the leaf. */
-    GPtrArray *inlined;           /* Names that wait for their real function, innermost first. */
+    GArray *frames;     /* Of the sample, from the leaf. */
+    GPtrArray *inlined; /* Names that wait for their real function, innermost first. */
     uint64_t inlined_address;
     char *own_frame;              /* What followed the header. */
     double first_time, last_time; /* Negative until one is seen. */
 } Parser;
 
 static GRegex *header_regex(void) {
-    return g_regex_new(HEADER, G_REGEX_RAW | G_REGEX_OPTIMIZE, 0, NULL);
+    return g_regex_new(header_pattern, G_REGEX_RAW | G_REGEX_OPTIMIZE, 0, NULL);
 }
 
 /* The groups, empty where they did not match; or NULL. */

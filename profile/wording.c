@@ -47,7 +47,7 @@ static int append_piece(const char *piece, size_t size, void *out) {
 void wording_append_json(GString *out, const char *text) {
     g_autofree char *valid = g_utf8_make_valid(text, -1);
     json_auto_t *string = json_string_nocheck(valid);
-    json_dump_callback(string, append_piece, out, JSON_ENCODE_ANY);
+    json_dump_callback(string, append_piece, out, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
 }
 
 /* printf would be most of the cost of a large flame graph or export. */

@@ -56,6 +56,8 @@ typedef struct {
     bool repeatable;
 } Parameter;
 
+const Parameter *parameter_find(const Parameter *parameters, const char *name);
+
 typedef struct {
     const char *title;
     const Parameter *parameters;

@@ -65,15 +65,21 @@ const QueryCommand *query_command_find(const char *name) {
     return NULL;
 }
 
-const Parameter *query_command_parameter(const QueryCommand *command, const char *name) {
-    for (const ParameterGroup *group = command->groups; group->title; group++) {
-        if (group->as_baseline && !g_str_has_prefix(name, "base-"))
-            continue;
-        for (const Parameter *parameter = group->parameters; parameter->name; parameter++)
-            if (g_str_equal(parameter->name, name + (group->as_baseline ? strlen("base-") : 0)))
-                return parameter;
-    }
+const Parameter *parameter_find(const Parameter *parameters, const char *name) {
+    for (const Parameter *parameter = parameters; parameter->name; parameter++)
+        if (g_str_equal(parameter->name, name))
+            return parameter;
     return NULL;
+}
+
+const Parameter *query_command_parameter(const QueryCommand *command, const char *name) {
+    const Parameter *found = NULL;
+    for (const ParameterGroup *group = command->groups; !found && group->title; group++) {
+        const char *prefix = group->as_baseline ? "base-" : "";
+        if (g_str_has_prefix(name, prefix))
+            found = parameter_find(group->parameters, name + strlen(prefix));
+    }
+    return found;
 }
 
 int query_new(const char *name, Query **ret, GError **error) {

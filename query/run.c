@@ -159,7 +159,8 @@ static void finish_json(QueryRun *run) {
     json_object_set_new(run->reply, "notes", notes);
     if (run->empty)
         json_object_set_new(run->reply, "empty", json_string(run->empty));
-    g_autofree char *text = json_dumps(run->reply, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    g_autofree char *text =
+        json_dumps(run->reply, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
     g_string_prepend_len(run->body, text, (gssize)strlen(text) - 1);
     g_string_append(run->body, "}\n");
 }

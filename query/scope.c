@@ -109,9 +109,29 @@ bool query_compares_programs(const Query *query) {
     return has_base(query, "pid") || has_base(query, "comm") || has_base(query, "exe");
 }
 
+static unsigned count_of(const char *text, const char *characters) {
+    unsigned n = 0;
+    for (; *text; text++)
+        n += strchr(characters, *text) != NULL;
+    return n;
+}
+
+/* A name pasted from an answer must find itself, though as a pattern libz.so+0x10 does not, and
+ * main.(*T).Run is none at all. */
+static int set_function(Selection *selection, const char *typed, GError **error) {
+    bool could_be_name = count_of(typed, "([") == count_of(typed, ")]") && !strchr("*+?", *typed);
+    int r = selection_set_function(selection, typed, could_be_name ? NULL : error);
+    if (!could_be_name)
+        return r;
+    g_autofree char *valid = g_utf8_make_valid(typed, -1);
+    g_autofree char *literal = g_regex_escape_string(valid, -1);
+    g_autofree char *either = g_strconcat(literal, r < 0 ? NULL : "|", typed, NULL);
+    return selection_set_function(selection, either, error);
+}
+
 static int apply_filter(Selection *selection, const char *name, const char *value, GError **error) {
     if (g_str_equal(name, "function"))
-        return selection_set_function(selection, value, error);
+        return set_function(selection, value, error);
     if (g_str_equal(name, "event")) {
         selection->event = g_strdup(value);
         return 0;

@@ -206,11 +206,17 @@ static void answer_csv(QueryRun *run, const Profile *profile, const GPtrArray *l
     }
 }
 
+static unsigned bar_width(const QueryRun *run, const Profile *profile) {
+    unsigned points = (unsigned)query_number(run->query, "points", CHART_POINTS);
+    return MAX(points / profile->n_slots, 1);
+}
+
 /* One line of a chart whose full height, `n_rows` lines, stands for `peak`. Row 0 is the lowest. */
-static void append_bars(GString *out, const Profile *profile, const Series *series, double peak,
+static void append_bars(QueryRun *run, const Profile *profile, const Series *series, double peak,
                         int row, int n_rows) {
+    GString *out = run->body;
     static const char *const bars[] = {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
-    unsigned width = MAX(CHART_POINTS / profile->n_slots, 1);
+    unsigned width = bar_width(run, profile);
     for (uint32_t slot = 0; slot < profile->n_slots; slot++) {
         double rate = slot_rate(profile, series, slot);
         int eighths = rate > 0 ? MAX((int)lround(8 * n_rows * rate / peak), 1) - 8 * row : 0;
@@ -219,12 +225,14 @@ static void append_bars(GString *out, const Profile *profile, const Series *seri
     }
 }
 
-static void append_axis(GString *out, const Profile *profile, GTimeZone *zone, int indent) {
+static void append_axis(QueryRun *run, const Profile *profile, int indent) {
+    GString *out = run->body;
+    GTimeZone *zone = run->query->zone;
     const char *format = profile->step >= DAY                     ? "%m-%d"
                          : profile->step * profile->n_slots > DAY ? "%m-%d %R"
                          : profile->step >= MINUTE                ? "%R"
                                                                   : "%T";
-    unsigned width = MAX(CHART_POINTS / profile->n_slots, 1);
+    unsigned width = bar_width(run, profile);
     size_t line_start = out->len;
     for (uint32_t slot = 0; slot < profile->n_slots; slot++) {
         int gap = indent + (int)(slot * width) - (int)(out->len - line_start);
@@ -259,10 +267,10 @@ static void answer_chart(QueryRun *run, const Profile *profile, const GPtrArray 
         g_autofree char *label = wording_rate(profile, peak * (row + 1) / CHART_ROWS);
         g_string_append_printf(out, "%*s %s", (int)width, labelled ? label : "",
                                labelled ? "┤" : "│");
-        append_bars(out, profile, list->pdata[0], peak, row, CHART_ROWS);
+        append_bars(run, profile, list->pdata[0], peak, row, CHART_ROWS);
         g_string_append_c(out, '\n');
     }
-    append_axis(out, profile, run->query->zone, (int)width + 2);
+    append_axis(run, profile, (int)width + 2);
     g_string_append_c(out, '\n');
 
     for (unsigned i = 1; i < list->len; i++) {
@@ -271,7 +279,7 @@ static void answer_chart(QueryRun *run, const Profile *profile, const GPtrArray 
         g_autofree char *mean = wording_number(summary_rate(profile, (double)series->total));
         g_autofree char *most = wording_number(own_peak);
         append_name(out, series->name, width);
-        append_bars(out, profile, series, own_peak, 0, 1);
+        append_bars(run, profile, series, own_peak, 0, 1);
         g_string_append_printf(out, "│ mean %s, peak %s\n", mean, most);
     }
     g_autofree char *step = format_duration(profile->step);
@@ -314,7 +322,8 @@ static const Parameter timeline_parameters[] = {
     {"by", "FIELD", "a line for each comm (the default), function, pid, unit, container and so on",
      PARAMETER_TEXT, 0, false},
     {"step", "DUR", "the time that each point covers", PARAMETER_DURATION, 0, false},
-    {"points", "N", "about how many points, if no step is given (default: 64 in a chart, else 120)",
+    {"points", "N",
+     "about how many points, if no step is given (default: what fits a chart, else 120)",
      PARAMETER_INTEGER, 0, false},
     {"limit", "N", "the most lines; the rest are added up (default: 8)", PARAMETER_INTEGER, 'n',
      false},

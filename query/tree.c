@@ -16,9 +16,8 @@ typedef struct {
 } Branch;
 
 /* Flags the functions with exactly that name, or if there are none, those that match. */
-static bool *find_focus(const Profile *profile, const Selection *filters) {
+static bool *find_focus(const Profile *profile, const Selection *filters, const char *pattern) {
     bool *focus = g_new0(bool, profile->functions.length + 1), exact = false;
-    const char *pattern = g_regex_get_pattern(filters->function);
     for (uint32_t i = 0; i < profile->functions.length; i++)
         exact |= focus[i] =
             g_str_equal(profile_text(profile, profile_function(profile, i)->name), pattern);
@@ -107,7 +106,7 @@ static int answer_tree(QueryRun *run, GError **error) {
     g_autoptr(CallTree) callees = call_tree_new(root), callers = call_tree_new(root);
     json_auto_t *rows = json_array();
     if (filters->function) {
-        g_autofree bool *focus = find_focus(profile, filters);
+        g_autofree bool *focus = find_focus(profile, filters, root);
         call_tree_add_callees(callees, profile, focus);
         double weight = (double)call_node(callees, CALL_ROOT)->total[CALL_CURRENT].weight;
         call_tree_add_callers(callers, profile, roots, focus,

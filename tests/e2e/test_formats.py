@@ -19,14 +19,14 @@ SVG = "{http://www.w3.org/2000/svg}"
 PERF_SCRIPT = """\
 # ========
 # captured on    : Sun Jan  3 14:00:00 2027
-Web Content 2125/2130 [001] 5021.400000:   10000000 cpu-clock:pppH:
+Worker 12 2125/2130 [001] 5021.400000:   10000000 cpu-clock:pppH:
 \tffffffff81001234 do_syscall_64+0x44 ([kernel.kallsyms])
 \t            1a20 [unknown] (/usr/lib/libz.so.1)
 \t            b3c4 add+0x4 (inlined)
 \t            b3c4 Table::operator() (int)+0x1f4 (/opt/web (deleted))
 \t            a000 main+0x10 (/opt/web (deleted))
 
-Web Content 2125/2130 [001] 5021.500000:          1 sched:sched_switch: prev_comm=a ==> next_comm=b
+Worker 12 2125/2130 [001] 5021.500000:          1 sched:sched_switch: prev_comm=a ==> next_comm=b
 \t            a000 main+0x10 (/opt/web (deleted))
 
            cc1 77 [000] 5046.390000:   10000000 cpu-clock:pppH:      4005d0 lex+0x3 (/bin/cc1)
@@ -129,9 +129,9 @@ def test_perf_script(tmp_path):
     db = Database(tmp_path)
     db.ctl("import", "--at", "2027-01-03 14:00 UTC", "-", input=PERF_SCRIPT)
     assert db.out("export") == (
-        "Web Content;main;Table::operator() (int);add;libz.so.1+0x1a20;do_syscall_64_[k] 1\n"
+        "Worker 12;main;Table::operator() (int);add;libz.so.1+0x1a20;do_syscall_64_[k] 1\n"
         "cc1;lex 1\n")
-    assert db.out("export", "--event", "sched:sched_switch") == "Web Content;main 1\n"
+    assert db.out("export", "--event", "sched:sched_switch") == "Worker 12;main 1\n"
     assert db.json("ps")["window"]["recorded_seconds"] == approx(25)
     late = db.json("ps", "--since", "2027-01-03 14:00:20 UTC", "--duration", "1m")
     assert [row["pid"] for row in late["rows"]] == [77]
@@ -254,14 +254,15 @@ def test_hostile_names_stay_text(hostile, command):
     rows = list(csv.reader(io.StringIO(done.stdout)))
     assert len(rows) > 1 and len({len(row) for row in rows}) == 1
     assert not any(re.match("[=@]", cell) for row in rows for cell in row)
-    assert hostile.json(*command)
+    text = hostile.out(*command, "--format", "json")
+    assert text.isascii() and json.loads(text)
 
 
 def test_totals_survive_hostile_names(hostile, tmp_path):
     stacks = parse_folded(hostile.out("export"))
     assert [(len(frames), count) for frames, count in stacks] == [(2, 100)] * len(HOSTILE)
-    assert set(hostile.rows("top")) == {name.decode(errors="replace").replace("\ufffd", "\ufffd" * 2)
-                                        for name in HOSTILE}
+    assert {name.replace("\ufffd", "") for name in hostile.rows("top")} == {
+        name.decode(errors="ignore") for name in HOSTILE}
     assert len(hostile.json("flame")["flame"]["names"]) == len(HOSTILE) + 2
     json.loads(hostile.out("export", "--format", "speedscope"))
     svg = ElementTree.fromstring(hostile.out("flame"))
@@ -288,8 +289,10 @@ def test_svg_zooms_and_searches_in_a_browser(tmp_path):
     webdriver = pytest.importorskip("selenium.webdriver")
     Database(tmp_path).load(SERVER).ctl("flame", "-o", tmp_path / "cpu.svg")
     options = webdriver.ChromeOptions()
-    for argument in ("--headless", "--window-size=1300,800", *["--no-sandbox"] * (not os.geteuid())):
-        options.add_argument(argument)
+    options.add_argument("--headless")
+    options.add_argument("--window-size=1300,800")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
     service = webdriver.chrome.service.Service(shutil.which("chromedriver"))
     with webdriver.Chrome(service=service, options=options) as browser:
         browser.get((tmp_path / "cpu.svg").as_uri())

@@ -60,6 +60,14 @@ def test_groups_and_filters(db):
     assert db.json("values")["values"]["comm"] == ["postgres", "python3", "cron"]
 
 
+def test_a_pasted_name_finds_itself(tmp_path):
+    names = ["libz.so.1+0x1a20", "main.(*T).Run", "A::operator[]", "f(char const*)"]
+    db = Database(tmp_path).load("".join(f"a;{name} 100\n" for name in names))
+    for name in names:
+        assert list(db.rows("top", "--function", name)) == [name]
+    assert db.json("top", "--function", "(?i)RUN$|^lib")["total"] == 2
+
+
 def test_one_busy_thread_reads_as_one_cpu_at_any_rate_and_across_gaps(tmp_path):
     db = Database(tmp_path)
     db.load("a;spin 1140", at="2027-01-03 14:00 UTC", rate=19)
