@@ -53,3 +53,16 @@ profd_symbolize_LDADD = libsymbols.a $(STORAGE_LAYER)
 noinst_PROGRAMS = name-offsets
 name_offsets_SOURCES = tests/tools/name_offsets.c
 name_offsets_LDADD = libsymbols.a $(PROFILE_LAYER)
+
+noinst_PROGRAMS += make-recording
+make_recording_SOURCES = tests/tools/make_recording.c
+make_recording_LDADD = $(STORAGE_LAYER)
+
+check_PROGRAMS += demangle_test functions_test kernel_frames_test
+TESTS += demangle_test functions_test kernel_frames_test
+demangle_test_SOURCES = tests/unit/demangle_test.c
+demangle_test_LDADD = $(SYMBOLS_LAYER) $(CMOCKA_LIBS)
+functions_test_SOURCES = tests/unit/functions_test.c
+functions_test_LDADD = $(SYMBOLS_LAYER) $(CMOCKA_LIBS)
+kernel_frames_test_SOURCES = tests/unit/kernel_frames_test.c daemon/keeper/kernel_frames.c
+kernel_frames_test_LDADD = libsymbols.a $(IBERTY_LIBS) $(STORAGE_LAYER) $(CMOCKA_LIBS)

@@ -33,9 +33,10 @@ static const char *symbol_name(const SymbolSection *table, const GElf_Sym *symbo
     return symbol->st_name < table->names_size ? table->names + symbol->st_name : "";
 }
 
-/* ARM and RISC-V mark runs of code and data with "$x", "$d" and the like. */
+/* ARM and RISC-V mark runs of code and data with "$x", "$d" and the like. mold has its own spelling
+ * for stubs, which get the usual one later. */
 static bool is_marker(const char *name) {
-    return name[0] == '$' || (name[0] == '.' && name[1] == 'L');
+    return name[0] == '$' || (name[0] == '.' && name[1] == 'L') || strstr(name, "$plt");
 }
 
 static FunctionRank rank_of(const SymbolSection *table, int number, const GElf_Sym *symbol) {
@@ -71,7 +72,7 @@ static void add_symbols(GArray *functions, const ElfFile *file, uint32_t section
             section = (GElf_Shdr){0};
         section_number = symbol.st_shndx;
         const char *name = symbol_name(&table, &symbol);
-        if (!(section.sh_flags & SHF_EXECINSTR) || (type == STT_NOTYPE && is_marker(name)))
+        if (!(section.sh_flags & SHF_EXECINSTR) || (symbol.st_size == 0 && is_marker(name)))
             continue;
 
         uint64_t start = symbol.st_value;

@@ -41,6 +41,13 @@ char *fetcher_user_cache_dir(void) {
 }
 
 int fetcher_new(const char *urls, const char *cache_dir, Fetcher **ret, GError **error) {
+    g_auto(GStrv) servers = g_strsplit_set(urls, " \t", -1);
+    for (char **server = servers; *server; server++) {
+        const char *scheme = g_uri_peek_scheme(*server);
+        if (**server && g_strcmp0(scheme, "http") != 0 && g_strcmp0(scheme, "https") != 0)
+            return fail(error, EINVAL,
+                        "debuginfod: each server must begin with http:// or https://");
+    }
     if (g_mkdir_with_parents(cache_dir, 0700) < 0)
         return fail_errno(error, "cannot make %s for debuginfod's files", cache_dir);
     g_autoptr(Fetcher) fetcher = g_new0(Fetcher, 1);

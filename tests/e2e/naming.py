@@ -6,7 +6,7 @@ import random
 import re
 import subprocess
 
-from harness import BUILD
+from harness import BUILD, WORKLOADS
 
 NO_FILE, BAD_FILE, HIDDEN, STRIPPED, SYMBOL, DEBUG_INFO = range(1, 7)
 Call = collections.namedtuple("Call", "name full linkage file line start_line")
@@ -40,6 +40,18 @@ def functions_of(path, *flags):
     rows = (line.split() for line in output_of("llvm-nm", "-S", *flags, path).splitlines())
     return [Symbol(int(row[0], 16), int(row[1], 16), row[3].split("@")[0]) for row in rows
             if len(row) == 4 and row[2] in "tTWi" and int(row[1], 16) > 0]
+
+
+def function_named(path, name):
+    return next(function for function in functions_of(path) if function.name == name)
+
+
+def build_bare(target, output, *flags):
+    """names_inline.c for any architecture, with no C library."""
+    output_of("clang", f"--target={target}", "-DBARE", "-O2", "-g", "-nostdlib", "-fuse-ld=lld",
+              "-funwind-tables", "-Wl,--build-id", *flags, "-o", output,
+              WORKLOADS / "names_inline.c")
+    return output
 
 
 def offsets_of(path, addresses):

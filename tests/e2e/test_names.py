@@ -1,0 +1,231 @@
+"""The names worker on real files: every linker, compiler and way of keeping debug information."""
+import lzma
+import random
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import WORKLOADS, compile_workload
+from naming import (BAD_FILE, DEBUG_INFO, STRIPPED, SYMBOL, build_bare, build_id, by_build_id,
+                    disagreements, function_named, functions_of, keep_debug_file, name_addresses,
+                    name_offsets, offsets_of, output_of)
+
+LIBC = Path(output_of("gcc", "-print-file-name=libc.so.6").strip()).resolve()
+RUSTC = shutil.which("rustc", path="/usr/bin") or "rustc"
+INLINED = ["outer", "middle", "innermost"]
+
+
+def names(frame):
+    return [call.name for call in frame.calls]
+
+
+def hot_offset(program):
+    """An offset in the loop that is inlined into `outer`."""
+    outer = function_named(program, "outer")
+    offsets = offsets_of(program, range(outer.address, outer.address + outer.size))
+    frames, _ = name_offsets(program, offsets)
+    return next(offset for offset, frame in zip(offsets, frames) if names(frame) == INLINED)
+
+
+def name_one(program, offset, **options):
+    frames, complaints = name_offsets(program, [offset], **options)
+    return frames[0], complaints
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    return compile_workload("names_inline.c", tmp_path_factory.mktemp("built") / "program", "-g")
+
+
+@pytest.fixture
+def stripped(built, tmp_path):
+    output_of("strip", "-o", tmp_path / "program", built)
+    return tmp_path / "program"
+
+
+@pytest.mark.parametrize("pie", ["-pie", "-no-pie"])
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
+def test_every_linker_gives_the_same_names(tmp_path, linker, pie):
+    program = compile_workload("names_inline.c", tmp_path / "p", "-g", f"-fuse-ld={linker}", pie)
+    frame, _ = name_one(program, hot_offset(program))
+    source = (WORKLOADS / "names_inline.c").read_text().splitlines()
+    assert [call.file for call in frame.calls] == [str(WORKLOADS / "names_inline.c")] * 3
+    assert ["middle(" in source[frame.calls[0].line - 1],
+            "hot line" in source[frame.calls[2].line - 1],
+            "void OUTER(" in source[frame.calls[0].start_line - 1]] == [True] * 3
+    assert [frame.function_offset] == offsets_of(program, [function_named(program, "outer").address])
+
+    code = output_of("objdump", "-d", "--disassemble=outer", program)
+    targets = {int(target, 16) for target in re.findall(r"(?:call|bl)\s+([0-9a-f]+) <", code)}
+    assert [names(stub) for stub in name_addresses(program, targets)] == [["clock_gettime@plt"]]
+
+
+@pytest.mark.parametrize("target", ["aarch64-linux-gnu", "armv7-linux-gnueabihf"])
+def test_stubs_and_lines_of_other_architectures(tmp_path, target):
+    library = build_bare(target, tmp_path / "lib.so", "-shared", "-fPIC")
+    assert disagreements(library, 200) == []
+    start, size = (int(field, 16) for field in re.search(
+        r" \.plt +\w+ +(\w+) \w+ (\w+)", output_of("readelf", "-SW", library)).groups())
+    stubs = name_addresses(library, range(start, start + size, 4))
+    assert "elsewhere@plt" in {name for stub in stubs for name in names(stub)}
+
+
+@pytest.mark.parametrize("how", [["--strip-all"], ["--strip-debug", "--strip-symbol=outer"]])
+def test_a_stripped_function_is_its_start_and_never_its_neighbour(built, tmp_path, how):
+    output_of("strip", *how, "-o", tmp_path / "p", built)
+    frame, _ = name_one(tmp_path / "p", hot_offset(built))
+    start, = offsets_of(built, [function_named(built, "outer").address])
+    assert frame == (STRIPPED, start, [])
+
+
+def test_aliases_have_their_usual_names():
+    wanted = ["malloc", "free", "read", "pthread_create", "qsort"]
+    exported = {function.name: function.address for function in functions_of(LIBC, "-D")}
+    frames = name_addresses(LIBC, [exported[name] for name in wanted])
+    assert [frame.calls[0].name for frame in frames] == wanted
+
+
+@pytest.mark.parametrize("pace", ["always-on", "recording"])
+def test_libc_agrees_with_llvm_symbolizer(pace):
+    debug_file = by_build_id(Path("/usr/lib/debug"), LIBC)
+    if not debug_file.exists():
+        pytest.skip("libc6-dbg is not installed")
+    assert disagreements(LIBC, 10000, symbols=debug_file, pace=pace)[10:] == []
+
+
+@pytest.mark.parametrize("compiler, flags", [
+    ("g++", ["-gdwarf-5"]), ("clang++", ["-gdwarf-5"]),
+    ("g++", ["-gdwarf-4", "-gsplit-dwarf"]), ("clang++", ["-gdwarf-5", "-gsplit-dwarf"])])
+def test_cxx_agrees_with_llvm_symbolizer(tmp_path, compiler, flags):
+    compile_workload("names_containers.cpp", tmp_path / "p.o", "-c", *flags, compiler=compiler)
+    output_of(compiler, "-o", tmp_path / "p", tmp_path / "p.o")
+    assert disagreements(tmp_path / "p", 10000)[10:] == []
+    if "-gsplit-dwarf" in flags:
+        output_of("llvm-dwp", "-e", tmp_path / "p", "-o", tmp_path / "p.dwp")
+        (tmp_path / "p.dwo").unlink()
+        assert disagreements(tmp_path / "p", 2000)[2:] == []
+        (tmp_path / "p.dwp").unlink()
+        frame, = name_addresses(tmp_path / "p", [function_named(tmp_path / "p", "main").address])
+        assert (frame.naming, names(frame)) == (SYMBOL, ["main"])
+    else:
+        main = function_named(tmp_path / "p", "main")
+        frames = name_addresses(tmp_path / "p", range(main.address, main.address + main.size))
+        assert "(anonymous namespace)::Tally::add" in {name for frame in frames
+                                                       for name in names(frame)}
+
+
+@pytest.mark.parametrize("flags, name", [
+    ([], "names_spin::engine::Mill<T>::grind"),
+    (["-Csymbol-mangling-version=v0"], "<names_spin::engine::Mill<u32>>::grind")])
+def test_rust_agrees_with_llvm_symbolizer(tmp_path, flags, name):
+    output_of(RUSTC, "-O", "-g", *flags, "-o", tmp_path / "p", WORKLOADS / "names_spin.rs")
+    assert disagreements(tmp_path / "p", 10000)[10:] == []
+    grind = next(function for function in functions_of(tmp_path / "p") if "grind" in function.name)
+    call = name_addresses(tmp_path / "p", [grind.address])[0].calls[0]
+    assert (call.name, call.linkage) == (name, grind.name)
+
+
+@pytest.mark.parametrize("method", ["zlib", "zlib-gnu", "zstd"])
+def test_compressed_dwarf(built, tmp_path, method):
+    output_of("objcopy", f"--compress-debug-sections={method}", built, tmp_path / "p")
+    assert names(name_one(tmp_path / "p", hot_offset(built))[0]) == INLINED
+
+
+def test_dwarf_shared_by_dwz(built, tmp_path):
+    shutil.copy(built, tmp_path / "one")
+    compile_workload("names_inline.c", tmp_path / "two", "-g", "-DOUTER=other")
+    output_of("dwz", "-m", "shared", "one", "two", cwd=tmp_path)
+    assert names(name_one(tmp_path / "one", hot_offset(built))[0]) == INLINED
+    (tmp_path / "shared").unlink()
+    frame, complaints = name_one(tmp_path / "one", hot_offset(built))
+    assert (frame.naming, names(frame)) == (SYMBOL, ["outer"]) and "dwz" in complaints
+
+
+def test_units_are_indexed_after_the_file_was_let_go(built, tmp_path):
+    other = compile_workload("spin.c", tmp_path / "o.o", "-g", "-c", "-Dmain=second", "-Douter=o")
+    program = compile_workload("names_inline.c", tmp_path / "p", "-g", other)
+    second = offsets_of(program, [function_named(program, "second").address])
+    frames, _ = name_offsets(program, [hot_offset(program)], second, pace="always-on")
+    assert [frame.naming for frame in frames] == [DEBUG_INFO] * 2
+
+
+@pytest.mark.parametrize("place", ["{program}.debug", "{directory}/.debug/program.debug",
+                                   "{debug_dir}{program}.debug", "{by_id}"])
+def test_debug_files_are_found(built, stripped, tmp_path, place):
+    debug_dir = tmp_path / "debug"
+    debug_file = keep_debug_file(built, Path(place.format(
+        program=stripped, directory=tmp_path, debug_dir=debug_dir,
+        by_id=by_build_id(debug_dir, built))))
+    if place != "{by_id}":
+        output_of("objcopy", f"--add-gnu-debuglink={debug_file}", stripped)
+    assert names(name_one(stripped, hot_offset(built), debug_dir=debug_dir)[0]) == INLINED
+
+
+def test_a_debug_file_of_another_build_is_refused(built, stripped, tmp_path):
+    other = compile_workload("names_inline.c", tmp_path / "other", "-g", "-DOUTER=other")
+    keep_debug_file(other, by_build_id(tmp_path, built))
+    frame, complaints = name_one(stripped, hot_offset(built), debug_dir=tmp_path)
+    assert frame.naming == STRIPPED
+    assert build_id(built) in complaints and build_id(other) in complaints
+
+
+def test_without_a_build_id_the_checksum_decides(tmp_path):
+    program = compile_workload("names_inline.c", tmp_path / "p", "-g", "-Wl,--build-id=none")
+    offset = hot_offset(program)
+    debug_file = keep_debug_file(program, tmp_path / "p.debug")
+    output_of("objcopy", "--strip-all", f"--add-gnu-debuglink={debug_file}", program)
+    assert names(name_one(program, offset)[0]) == INLINED
+    debug_file.write_bytes(debug_file.read_bytes() + b"\0")
+    frame, complaints = name_one(program, offset)
+    assert frame.naming == STRIPPED and "checksum" in complaints
+
+
+def test_mini_debug_info(built, stripped, tmp_path):
+    mini = keep_debug_file(built, tmp_path / "mini")
+    output_of("objcopy", "--strip-all", "--keep-symbol=outer", mini)
+    mini.write_bytes(lzma.compress(mini.read_bytes()))
+    output_of("objcopy", f"--add-section=.gnu_debugdata={mini}", stripped)
+    frame, _ = name_one(stripped, hot_offset(built))
+    assert (frame.naming, names(frame)) == (SYMBOL, ["outer"])
+
+
+def section_extent(program, name):
+    found = re.search(rf" {re.escape(name)} +\w+ +\w+ (\w+) (\w+)",
+                      output_of("readelf", "-SW", program))
+    return int(found[1], 16), int(found[2], 16)
+
+
+def test_dwarf_too_large_to_decompress_leaves_the_symbols(built, tmp_path):
+    output_of("objcopy", "--compress-debug-sections=zlib", built, tmp_path / "p")
+    contents = bytearray((tmp_path / "p").read_bytes())
+    start, _ = section_extent(tmp_path / "p", ".debug_info")
+    contents[start + 8:start + 16] = (500 << 20).to_bytes(8, "little")
+    (tmp_path / "p").write_bytes(contents)
+    frames, complaints = name_offsets(tmp_path / "p", *[[hot_offset(built)]] * 3, pace="always-on")
+    assert [(frame.naming, names(frame)) for frame in frames] == [(SYMBOL, ["outer"])] * 3
+    assert complaints.count("too large") == 1
+
+
+@pytest.mark.parametrize("length", [0, 3, 64, 4500])
+def test_a_truncated_file_is_called_damaged(built, tmp_path, length):
+    (tmp_path / "p").write_bytes(built.read_bytes()[:length])
+    assert name_one(tmp_path / "p", hot_offset(built))[0].naming == BAD_FILE
+
+
+def test_damaged_files_always_get_an_answer(built, tmp_path):
+    rng = random.Random(3)
+    sound = built.read_bytes()
+    offset = hot_offset(built)
+    dwarf = [section_extent(built, name) for name in (".debug_info", ".debug_abbrev", ".debug_line")]
+    others = [section_extent(built, name) for name in (".symtab", ".eh_frame", ".rela.plt")]
+    headers = [(16, 1000), (len(sound) - 2400, 2400)]
+    for start, size in (dwarf + others + headers) * 8:
+        contents = bytearray(sound)
+        for _ in range(12):
+            contents[start + rng.randrange(size)] = rng.choice([0, 255, rng.randrange(256)])
+        (tmp_path / "p").write_bytes(contents)
+        frame, _ = name_one(tmp_path / "p", offset, pace="always-on")
+        assert frame.function_offset <= offset
+        assert (start, size) not in dwarf or names(frame)[0] == "outer"
