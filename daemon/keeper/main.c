@@ -10,6 +10,7 @@
 #include "common/helper.h"
 #include "common/log.h"
 #include "common/sandbox.h"
+#include "daemon/keeper/amend_service.h"
 #include "daemon/keeper/kernel_frames.h"
 #include "daemon/keeper/user_frames.h"
 
@@ -24,6 +25,7 @@ typedef struct {
     StoreWriter *store;
     char *debuginfod;
     Fetcher *fetcher;
+    AmendService *amendments;
     KernelMap *kernel;
     UserFrames *user;
     bool upkeep_due, upkeep_failing, must_restart;
@@ -31,6 +33,7 @@ typedef struct {
 
 static void keeper_clear(Keeper *keeper) {
     user_frames_free(keeper->user);
+    amend_service_free(keeper->amendments);
     kernel_map_free(keeper->kernel);
     fetcher_free(keeper->fetcher);
     store_writer_free(keeper->store);
@@ -61,7 +64,9 @@ static int start(Keeper *keeper, const Config *config, GError **error) {
     keeper->debuginfod = g_strdup(config->debuginfod);
     if (config->debuginfod)
         start_fetcher(keeper, config);
-    int r = sandbox_enter(SANDBOX_PATHS SANDBOX_WRITE_FILES SANDBOX_SPAWN);
+    if (!keeper->is_recording)
+        keeper->amendments = amend_service_new(keeper->db);
+    int r = sandbox_enter(SANDBOX_PATHS SANDBOX_WRITE_FILES SANDBOX_SPAWN " accept4");
     if (r < 0)
         return fail(error, -r, "the keeper cannot enter its sandbox: %s", g_strerror(-r));
     r = store_writer_open(keeper->db, keeper->is_recording ? STORE_RECORDING : STORE_HISTORY,
@@ -147,6 +152,8 @@ static int handle(Keeper *keeper, const Message *message, GError **error) {
 /* One small step. False if there was nothing to do. */
 static bool work_in_background(Keeper *keeper) {
     user_frames_collect_fetched(keeper->user, 0);
+    if (keeper->amendments)
+        amend_service_step(keeper->amendments, keeper->store);
     if (!keeper->upkeep_due)
         return user_frames_revisit(keeper->user);
     g_autoptr(GError) error = NULL;
@@ -171,9 +178,11 @@ static void finish_fetches(Keeper *keeper) {
 
 static int run(Keeper *keeper, GError **error) {
     for (bool busy = false; !keeper->must_restart;) {
+        if (!busy)
+            sampler_link_wait(keeper->sampler, keeper->fetcher ? fetcher_fd(keeper->fetcher) : -1,
+                              keeper->amendments ? amend_service_fd(keeper->amendments) : -1);
         Message message;
-        int r = sampler_link_receive(keeper->sampler, busy ? 0 : -1,
-                                     keeper->fetcher ? fetcher_fd(keeper->fetcher) : -1, &message);
+        int r = sampler_link_receive(keeper->sampler, &message);
         if (r < 0)
             break;
         busy = r > 0 || (keeper->store && work_in_background(keeper));

@@ -47,13 +47,17 @@ static void keep(SamplerLink *link, Message message) {
     g_queue_push_tail(&link->waiting, g_memdup2(&message, sizeof(message)));
 }
 
-int sampler_link_receive(SamplerLink *link, int timeout, int other_fd, Message *ret) {
+void sampler_link_wait(SamplerLink *link, int one_fd, int other_fd) {
+    struct pollfd watched[] = {
+        {channel_fd(link->channel), POLLIN, 0}, {one_fd, POLLIN, 0}, {other_fd, POLLIN, 0}};
+    if (g_queue_is_empty(&link->waiting))
+        poll(watched, G_N_ELEMENTS(watched), -1);
+}
+
+int sampler_link_receive(SamplerLink *link, Message *ret) {
     g_clear_pointer(&link->current, message_free);
     if (g_queue_is_empty(&link->waiting)) {
-        struct pollfd watched[] = {{channel_fd(link->channel), POLLIN, 0}, {other_fd, POLLIN, 0}};
-        if (other_fd >= 0)
-            poll(watched, G_N_ELEMENTS(watched), timeout);
-        int r = channel_receive(link->channel, other_fd >= 0 ? 0 : timeout, ret);
+        int r = channel_receive(link->channel, 0, ret);
         if (r <= 0)
             return r;
         keep(link, *ret);

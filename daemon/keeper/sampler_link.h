@@ -11,9 +11,10 @@ SamplerLink *sampler_link_new(int socket_fd);
 void sampler_link_free(SamplerLink *link);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(SamplerLink, sampler_link_free)
 
-/* As channel_receive(), but the data lasts until the next call of this function, and it also
- * returns 0 when `other_fd` (which may be -1) has input. */
-int sampler_link_receive(SamplerLink *link, int timeout, int other_fd, Message *ret);
+/* Waits until there is a message, or one of the two other descriptors (or -1) has input. */
+void sampler_link_wait(SamplerLink *link, int one_fd, int other_fd);
+/* As channel_receive() with no waiting, but the data lasts until this function is next called. */
+int sampler_link_receive(SamplerLink *link, Message *ret);
 /* False if the sampler is gone. */
 bool sampler_link_send(SamplerLink *link, MessageType type, uint32_t id, const char *text);
 

@@ -4,16 +4,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/config.h"
 #include "common/error.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "daemon/symbolize/history.h"
 #include "daemon/symbolize/offers.h"
 #include "daemon/symbols/debug_dir.h"
 #include "daemon/symbols/fetcher.h"
-#include "storage/writer.h"
 
 typedef struct {
-    StoreWriter *store;
+    History *history;
     Config *config;
     Offers *offers;
     Fetcher *fetcher;
@@ -30,7 +31,7 @@ static void job_clear(Job *job) {
     namer_free(job->namer);
     fetcher_free(job->fetcher);
     offers_free(job->offers);
-    store_writer_free(job->store);
+    history_free(job->history);
     config_free(job->config);
     g_free(job->last_path);
     g_hash_table_unref(job->said);
@@ -122,7 +123,7 @@ static void note_refusal(void *userdata, const NamerImage *image, WantKind want,
 /* Returns how many frames improved, and notes whether any is still without a name. */
 static int try_naming(Job *job, const NamerImage *image, bool *ret_unnamed, GError **error) {
     g_autoptr(Chunk) chunk = NULL;
-    int r = store_writer_list_frames(job->store, image->key, NAMING_DEBUG_INFO, &chunk, error);
+    int r = history_list_frames(job->history, image->key, &chunk, error);
     if (r < 0)
         return r;
     g_autofree ChunkFrame *before =
@@ -139,7 +140,7 @@ static int try_naming(Job *job, const NamerImage *image, bool *ret_unnamed, GErr
         else
             n_improved++;
     }
-    r = n_improved > 0 ? store_writer_rename(job->store, chunk, error) : 0;
+    r = n_improved > 0 ? history_rename(job->history, chunk, error) : 0;
     return r < 0 ? r : n_improved;
 }
 
@@ -181,6 +182,9 @@ static void summarise(Job *job) {
     else
         say(job, "Improved %u %s in %u %s.", job->n_frames, job->n_frames == 1 ? "frame" : "frames",
             job->n_images, job->n_images == 1 ? "file" : "files");
+    if (job->n_frames > 0 && history_is_live(job->history))
+        say(job, "For frames that profd has yet to see, put the files under %s/.build-id.",
+            job->config->debug_dir);
 }
 
 static int prepare(Job *job, char **arguments, GError **error) {
@@ -190,7 +194,7 @@ static int prepare(Job *job, char **arguments, GError **error) {
         log_warning("%s", unreadable->message);
     int r = *debuginfod ? config_set(job->config, "debuginfod", debuginfod, error) : 0;
     if (r >= 0)
-        r = store_writer_open(db, STORE_AMEND, &job->store, error);
+        r = history_open(db, &job->history, error);
     if (r >= 0 && *vmlinux)
         r = offers_add(job->offers, vmlinux, true, error);
     for (char **path = arguments + 3; r >= 0 && *path; path++)
@@ -207,14 +211,14 @@ static int run(Job *job, char **arguments, GError **error) {
     g_autoptr(Chunk) listed = NULL;
     int r = prepare(job, arguments, error);
     if (r >= 0)
-        r = store_writer_list_images(job->store, NAMING_DEBUG_INFO, &listed, error);
+        r = history_list_images(job->history, &listed, error);
     for (uint32_t i = 0; r >= 0 && i < listed->images.length; i++) {
         NamerImage image = namer_image(listed, i);
         if (image.kind == IMAGE_NATIVE || (image.kind == IMAGE_KERNEL && *image.build_id))
             r = improve_image(job, image, error);
     }
     if (r >= 0)
-        r = store_writer_finish(job->store, error);
+        r = history_finish(job->history, error);
     if (r >= 0)
         summarise(job);
     return r;

@@ -1,6 +1,7 @@
 noinst_LIBRARIES += libsymbols.a
 libsymbols_a_SOURCES = \
 	daemon/symbols/address_sort.c daemon/symbols/address_sort.h \
+	daemon/symbols/amendment.c daemon/symbols/amendment.h \
 	daemon/symbols/debug_dir.c daemon/symbols/debug_dir.h \
 	daemon/symbols/debug_info.c daemon/symbols/debug_info.h \
 	daemon/symbols/debug_search.c daemon/symbols/debug_search.h \
@@ -34,6 +35,7 @@ profd_worker_LDADD = $(SYMBOLS_LAYER)
 
 pkglibexec_PROGRAMS += profd-keeper
 profd_keeper_SOURCES = \
+	daemon/keeper/amend_service.c daemon/keeper/amend_service.h \
 	daemon/keeper/kernel_frames.c daemon/keeper/kernel_frames.h \
 	daemon/keeper/main.c \
 	daemon/keeper/sampler_link.c daemon/keeper/sampler_link.h \
@@ -46,6 +48,7 @@ profd_debuginfod_LDADD = $(COMMON_LAYER) $(CURL_LIBS)
 
 pkglibexec_PROGRAMS += profd-symbolize
 profd_symbolize_SOURCES = \
+	daemon/symbolize/history.c daemon/symbolize/history.h \
 	daemon/symbolize/main.c \
 	daemon/symbolize/offers.c daemon/symbolize/offers.h
 profd_symbolize_LDADD = libsymbols.a $(STORAGE_LAYER)

@@ -47,20 +47,20 @@ def helper_pids(daemon, *words):
 
 
 def test_a_recording_has_inlined_kernel_and_vdso_frames(root, built, tmp_path):
-    stacks = record(tmp_path / "db", "sh", "-c",
+    stacks = record(tmp_path / "p.db", "sh", "-c",
                     f"{built} {BRIEFLY}; dd if=/dev/zero of=/dev/null bs=1M count=3000; "
                     "/usr/bin/python3 -c 'import time\nfor _ in range(1500000): time.time()'")
     assert mostly([stack for stack in stacks if stack[0][0] == "app"], is_inlined)
     assert mostly([stack for stack in stacks if stack[0][0] == "dd"],
                   lambda frames: "vfs_read_[k]" in frames)
-    rows = json.loads(profctl("--db", tmp_path / "db", "top", "--format", "json").stdout)["rows"]
+    rows = json.loads(profctl("--db", tmp_path / "p.db", "top", "--format", "json").stdout)["rows"]
     assert any(row["image"] == "[vdso]" and "clock_gettime" in row["name"] for row in rows)
 
 
 def test_a_recording_finds_a_debuglink_after_its_command_has_exited(root, built, stripped, tmp_path):
     debug_file = keep_debug_file(built, tmp_path / ".debug" / "app.debug")
     output_of("objcopy", f"--add-gnu-debuglink={debug_file}", stripped)
-    assert mostly(record(tmp_path / "db", stripped, "0.1"), is_inlined)
+    assert mostly(record(tmp_path / "p.db", stripped, "0.1"), is_inlined)
 
 
 def test_deleted_replaced_and_memory_files_keep_their_own_names(start_daemon, cgroup, built,
@@ -202,15 +202,15 @@ def test_the_worker_is_confined_holds_no_files_and_is_replaced(start_daemon, cgr
 
 
 def test_doctor_ranks_what_is_missing_and_names_the_package(root, stripped, tmp_path):
-    record(tmp_path / "db", "sh", "-c",
+    record(tmp_path / "p.db", "sh", "-c",
            f"{stripped} 0.6; head -c 20M /dev/zero | /usr/bin/gzip >/dev/null")
-    report = json.loads(profctl("--db", tmp_path / "db", "doctor", "--format", "json").stdout)
+    report = json.loads(profctl("--db", tmp_path / "p.db", "doctor", "--format", "json").stdout)
     first = report["findings"][0]
     assert (first["kind"], first["subject"]) == ("unnamed", str(stripped)) and first["share"] > 0.4
     assert first["build_id"] == build_id(stripped) and "symbolize --symbols" in first["command"]
     gzip = next(finding for finding in report["findings"] if finding["subject"].endswith("/gzip"))
     assert "apt install gzip-dbgsym" in gzip["command"]
-    table = profctl("--db", tmp_path / "db", "doctor", "--comm", "gzip").stdout
+    table = profctl("--db", tmp_path / "p.db", "doctor", "--comm", "gzip").stdout
     assert "gzip-dbgsym" in table and str(stripped) not in table
 
 
@@ -250,8 +250,8 @@ def test_doctor_says_when_kernel_addresses_are_hidden(root, tmp_path):
               f"mount --bind {tmp_path}/two /proc/sys/kernel/kptr_restrict && "
               f'mount --bind {tmp_path}/kallsyms /proc/kallsyms && exec "$@"', "sh"]
     assert "kptr_restrict=1" in checks_by_name(*hidden, tmp_path=tmp_path)["kernel names"]["remedy"]
-    output_of(*hidden, BUILD / "profctl", "record", "-o", tmp_path / "db", "--", "dd",
+    output_of(*hidden, BUILD / "profctl", "record", "-o", tmp_path / "p.db", "--", "dd",
               "if=/dev/zero", "of=/dev/null", "bs=1M", "count=3000")
-    stacks = parse_folded(profctl("--db", tmp_path / "db", "export", "--format", "folded").stdout)
+    stacks = parse_folded(profctl("--db", tmp_path / "p.db", "export", "--format", "folded").stdout)
     assert mostly(stacks, lambda frames: frames[-1] == "[kernel]+0x0_[k]")
-    assert "kptr_restrict=1" in profctl("--db", tmp_path / "db", "doctor").stdout
+    assert "kptr_restrict=1" in profctl("--db", tmp_path / "p.db", "doctor").stdout
