@@ -188,7 +188,8 @@ static void pass_notes(const QueryRun *run, GPtrArray *notes) {
 }
 
 int run_html(QueryRun *run, const char *const *parts, GError **error) {
-    g_autoptr(GString) json = g_string_new("{\"title\":\"profd\"");
+    g_autoptr(GString) json = g_string_new("{\"inverted\":");
+    g_string_append(json, query_flag(run->query, "inverted") ? "true" : "false");
     for (const char *const *name = parts; *name; name += 2) {
         g_auto(QueryRun) part = run_start(run->query, run->source, FORMAT_JSON);
         part.page_part = name[0];

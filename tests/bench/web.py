@@ -14,8 +14,9 @@ import threading
 import time
 from pathlib import Path
 
+from browser import Browser
 from harness import SOURCE, Cgroup, Daemon, profctl, wait_for, WORKLOADS
-from web_harness import Browser, Client, import_stacks, process_status, serve_file, server_pid
+from web_harness import Client, import_stacks, process_status, serve_file, server_pid
 
 SPEEDSCOPE = SOURCE / "node_modules" / "speedscope" / "dist" / "release"
 

@@ -4,6 +4,7 @@ import os
 import pytest
 
 from harness import Cgroup, Daemon, cgroup2_root
+from web_harness import busy  # noqa: F401
 
 
 @pytest.fixture

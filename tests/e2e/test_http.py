@@ -13,24 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import (Cgroup, Daemon, cgroup2_root, compile_workload, free_port, parse_folded,
-                     profctl, share, wait_for)
+from harness import Daemon, free_port, parse_folded, profctl, share, wait_for
 from web_harness import Client, log_in, process_status, receive, server_pid
-
-
-@pytest.fixture(scope="module")
-def busy(tmp_path_factory):
-    """A daemon, and a program that it samples."""
-    if os.geteuid() != 0 or not cgroup2_root():
-        pytest.skip("sampling needs root and cgroup v2")
-    directory = tmp_path_factory.mktemp("http")
-    spin = compile_workload("spin.c", directory / "spin", "-g")
-    with Cgroup() as group, Cgroup("spin.service", group) as unit, \
-            Daemon(directory, group, frequency=199) as daemon:
-        daemon.spin = unit.start(spin, 600)
-        daemon.tcp, daemon.local = Client(daemon.url, daemon.token), Client(daemon.socket)
-        wait_for(lambda: "hot" in daemon.tcp.get("top").text, "samples")
-        yield daemon
 
 
 def test_the_token_is_needed_everywhere_but_healthz(busy):

@@ -5,8 +5,9 @@ import re
 import pytest
 from selenium.webdriver.common.keys import Keys
 
+from browser import Browser
 from harness import compile_workload, profctl, wait_for
-from web_harness import Browser, import_stacks, serve_file
+from web_harness import import_stacks, serve_file
 
 START = 1767268800  # 2026-01-01 12:00 UTC
 USUAL = {"shop;main;serve;render": 0.3, "shop;main;serve;render;escape": 0.1,

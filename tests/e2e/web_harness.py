@@ -1,20 +1,17 @@
-"""An HTTP client, `profctl web --db` and a browser, for the web tests and benchmark."""
+"""An HTTP client and the servers to call, for the web tests and benchmark."""
 import contextlib
 import http.client
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
 import urllib.parse
 from collections import namedtuple
 
-from selenium import webdriver
-from selenium.webdriver.chrome.service import Service
-from selenium.webdriver.common.by import By
+import pytest
 
-from harness import BUILD, profctl, wait_for
+from harness import BUILD, Cgroup, Daemon, cgroup2_root, compile_workload, profctl, wait_for
 
 
 class Reply(namedtuple("Reply", "status headers body")):
@@ -113,69 +110,16 @@ def process_status(pid, key):
         return int(re.search(rf"^{key}:\s*(\d+)", status.read(), re.M)[1])
 
 
-class Browser(webdriver.Chrome):
-    """Headless Chromium that can reach nothing but loopback."""
-
-    def __init__(self, directory, *arguments):
-        options = webdriver.ChromeOptions()
-        for argument in ["--headless=new", "--no-sandbox", "--disable-gpu", "--no-proxy-server",
-                         "--disable-dev-shm-usage", "--disable-background-networking",
-                         "--disable-component-update", f"--user-data-dir={directory}/chromium",
-                         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", *arguments]:
-            options.add_argument(argument)
-        options.add_experimental_option("prefs", {"download.default_directory": str(directory)})
-        options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-        service = Service(shutil.which("chromedriver"), env={**os.environ, "TZ": "UTC"})
-        super().__init__(service=service, options=options)
-        self.directory = directory
-        self.resize(1400, 900)
-
-    def resize(self, width, height):
-        self.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", {
-            "width": width, "height": height, "deviceScaleFactor": 1, "mobile": False})
-
-    def one(self, selector):
-        return self.find_element(By.CSS_SELECTOR, selector)
-
-    def texts(self, selector):
-        """Of the matching elements that can be seen."""
-        return self.execute_script("return [...document.querySelectorAll(arguments[0])]"
-                                   ".filter(e => e.checkVisibility()).map(e => e.textContent)",
-                                   selector)
-
-    def await_text(self, selector, text):
-        wait_for(lambda: any(text in found for found in self.texts(selector)),
-                 f"{text!r} in {selector}")
-
-    def settle(self):
-        wait_for(lambda: not self.texts("[aria-busy=true]"), "the page's answers")
-
-    def visit(self, url):
-        """Loads the page afresh, even if only the fragment differs."""
-        self.get("about:blank")
-        self.get(url)
-        self.settle()
-
-    def view(self):
-        return dict(urllib.parse.parse_qsl(urllib.parse.urlsplit(self.current_url).fragment))
-
-    def point(self, selector, share, y):
-        """The mouse, at a share of an element's width and at `y` pixels below its top."""
-        box = self.execute_script("return arguments[0].getBoundingClientRect()", self.one(selector))
-        return {"x": box["left"] + share * box["width"], "y": box["top"] + y}
-
-    def drag(self, start, end=None, shift=False):
-        for kind, at in [("mouseMoved", start), ("mousePressed", start),
-                         ("mouseMoved", end or start), ("mouseReleased", end or start)]:
-            self.execute_cdp_cmd("Input.dispatchMouseEvent", {
-                "type": kind, "button": "left", "clickCount": 1, "modifiers": 8 * shift, **at})
-        self.settle()
-
-    def press(self, *keys):
-        webdriver.ActionChains(self).send_keys(*keys).perform()
-        self.settle()
-
-    def complaints(self):
-        """The console's errors since the last call, other than refusals by the server."""
-        return [entry["message"] for entry in self.get_log("browser")
-                if entry["level"] == "SEVERE" and entry["source"] != "network"]
+@pytest.fixture(scope="module")
+def busy(tmp_path_factory):
+    """A daemon with HTTP clients (`tcp`, `local`) and a program that it samples (`spin`)."""
+    if os.geteuid() != 0 or not cgroup2_root():
+        pytest.skip("sampling needs root and cgroup v2")
+    directory = tmp_path_factory.mktemp("http")
+    spin = compile_workload("spin.c", directory / "spin", "-g")
+    with Cgroup() as group, Cgroup("spin.service", group) as unit, \
+            Daemon(directory, group, frequency=199) as daemon:
+        daemon.spin = unit.start(spin, 600)
+        daemon.tcp, daemon.local = Client(daemon.url, daemon.token), Client(daemon.socket)
+        wait_for(lambda: "hot" in daemon.tcp.get("top").text, "samples")
+        yield daemon

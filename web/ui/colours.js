@@ -23,6 +23,9 @@ const SERIES_COLOURS = [
 ];
 const OTHER_SERIES_COLOUR = "#9aa3b2";
 
+/** @type {Map<string, string>} */
+let seriesColours = new Map();
+
 export function isDark() {
   return document.documentElement.dataset.theme === "dark";
 }
@@ -40,11 +43,14 @@ export function hashText(text) {
 }
 
 /**
- * The kind picks the family and the name the shade, so a function always looks the same.
+ * The kind picks the family and the name the shade, so a function always looks the same. A program
+ * has its colour from the timeline.
  * @param {string} kind
  * @param {string} [name]
  */
 export function kindColour(kind, name) {
+  const onTimeline = kind === "process" && seriesColours.get(name ?? "");
+  if (onTimeline) return `${onTimeline}88`;
   const { hue, spread, saturation } = KINDS[kind] ?? KINDS.native;
   const hash = name === undefined ? 0x8080 : hashText(name);
   const shade = hue + (spread * (hash & 255)) / 255;
@@ -67,9 +73,6 @@ export function changeColour(now, before) {
     ? `hsl(${hue} ${6 + 56 * strength}% ${28 + 14 * strength}%)`
     : `hsl(${hue} ${10 + 76 * strength}% ${88 - 19 * strength}%)`;
 }
-
-/** @type {Map<string, string>} */
-let seriesColours = new Map();
 
 /**
  * A series keeps its colour from one answer to the next.

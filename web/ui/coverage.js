@@ -30,7 +30,7 @@ export function showCoverage({ coverage, notes }) {
 
 async function adviceParts() {
   /** @type {{findings: {share: number, subject: string, cause: string, remedy?: string, command?: string}[]}} */
-  const { findings } = await ask("doctor", [...windowPairs(), ...filterPairs()]);
+  const { findings } = await ask("doctor", [...windowPairs(), ...filterPairs(), ["limit", "8"]]);
   if (findings.length === 0) return [element("p", "good", "There is nothing to mend.")];
   return findings.flatMap(({ share, subject, cause, remedy, command }) => [
     element("h3", "", figureLine(formatShare(share), subject)),

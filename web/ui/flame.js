@@ -23,6 +23,22 @@ const NARROWEST_LABEL = 26;
  * @property {string} selected
  */
 
+/**
+ * Namespaces and packages go first, since neighbours mostly share them.
+ * @param {string} name
+ * @param {number} room In letters.
+ */
+function shorten(name, room) {
+  let rest = name;
+  for (
+    let prefix;
+    rest.length > room && (prefix = /^…?\w+(::|\/|\.(?=[A-Z(]|\w+\.[A-Z]))/.exec(rest));
+  ) {
+    rest = `…${rest.slice(prefix[0].length)}`;
+  }
+  return rest.length > room ? `${rest.slice(0, room - 1)}…` : rest;
+}
+
 export class FlameGraph {
   /** @type {FlameScene | null} */
   scene = null;
@@ -142,8 +158,7 @@ export class FlameGraph {
       if (size < NARROWEST_LABEL) return;
       const room = Math.floor((size - 9) / letterWidth);
       context.fillStyle = dimmed ? faint : ink;
-      const label = text.length > room ? `${text.slice(0, room - 1)}…` : text;
-      context.fillText(label, x + 4, y + ROW_HEIGHT / 2, size - 7);
+      context.fillText(shorten(text, room), x + 4, y + ROW_HEIGHT / 2, size - 7);
     };
 
     for (let node = tree.parent[zoom]; node >= 0; node = tree.parent[node]) {

@@ -81,6 +81,7 @@ function showTimeline(answer) {
   const measure = answer && answer.event !== "cpu-clock" && answer.event;
   byId("timeline-title").textContent = measure ? `${measure} (${rateUnit(answer)})` : "CPUs used";
   timeline.show(answer);
+  panes.graph.draw();
 }
 
 /** Keeps one part of the page showing the answer to its latest question. */
@@ -188,6 +189,7 @@ function startSaved() {
   byId("timeline-card").hidden = !embedded.timeline;
   byId("profile").ariaBusy = byId("timeline-card").ariaBusy = "false";
   showTimeline(embedded.timeline ?? null);
+  if (embedded.inverted && !location.hash) changeView({ inverted: "1" }, true);
   followView(redraw);
   showAnswer(/** @type {FlameAnswer} */ (embedded.diff ?? embedded.flame));
 }

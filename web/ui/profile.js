@@ -58,7 +58,7 @@ function showColourKey(tree) {
         ["Less", changeColour(0, 1)],
       ]
     : Object.entries(KINDS)
-        .filter(([kind]) => present.has(kind))
+        .filter(([kind]) => kind !== "process" && present.has(kind))
         .map(([kind, { label }]) => [label, kindColour(kind)]);
   byId("colour-key").replaceChildren(
     ...entries.map(([label, colour]) => element("span", "key", swatch(colour), label)),

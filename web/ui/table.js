@@ -75,9 +75,10 @@ export function showFunctions(all, answer) {
   const rows = viewValue("search") ? all.filter((row) => test(row.name)) : [...all];
   rows.sort(sort.startsWith("-") ? (a, b) => order(b, a) : order);
 
-  /** @param {number} value */
-  const shareCell = (value) => {
-    const cell = barCell(value / totals[0], formatShare(value / totals[0]));
+  const mostSelf = all.reduce((most, row) => Math.max(most, row.self), 1);
+  /** @type {(value: number, fullBar: number) => HTMLElement} */
+  const shareCell = (value, fullBar) => {
+    const cell = barCell(value / fullBar, formatShare(value / totals[0]));
     cell.title = formatAmount(value * scale, answer);
     return cell;
   };
@@ -95,8 +96,8 @@ export function showFunctions(all, answer) {
           "tr",
           "",
           functionCell(row),
-          shareCell(row.self),
-          shareCell(row.total),
+          shareCell(row.self, mostSelf),
+          shareCell(row.total, totals[0]),
           lastCell(row),
         ),
       );
@@ -114,7 +115,9 @@ export function showFunctions(all, answer) {
     sortHeading("name", "Function", sort),
     sortHeading("self", "Self", sort),
     sortHeading("total", "Total", sort),
-    answer.base ? sortHeading("change", "Change", sort) : element("th", "number"),
+    answer.base
+      ? sortHeading("change", "Change", sort)
+      : element("th", "number", answer.unit === "seconds" ? "Time" : "Count"),
   );
   byId("functions").replaceChildren(element("thead", "", headings), body);
   if (focused.startsWith("sort-")) byId(focused).focus();

@@ -47,6 +47,19 @@ function roundUp(value) {
   return power * ([1, 1.2, 1.6, 2, 3, 4, 5, 6, 8].find((step) => step * power >= value) ?? 10);
 }
 
+/**
+ * The buckets that have anything. One that was recorded only in part is drawn that much narrower.
+ * @param {TimelineAnswer} answer
+ */
+function recordedBars({ recorded, start, step }) {
+  return recorded.flatMap((seconds, bucket) => {
+    const length = seconds < 0.9 * step ? seconds : step;
+    const leadsIn = !recorded[bucket - 1] && recorded[bucket + 1] > 0;
+    const from = start + bucket * step + (leadsIn ? step - length : 0);
+    return seconds > 0 ? [{ bucket, from, to: from + length }] : [];
+  });
+}
+
 export class Timeline {
   /** @type {TimelineAnswer | null} */
   answer = null;
@@ -205,13 +218,14 @@ export class Timeline {
     context.beginPath();
     context.rect(AXIS_WIDTH, 0, width, floor);
     context.clip();
-    this.drawGaps(context, answer, floor);
-    answer.recorded.forEach((_, i) => {
-      const left = Math.round(this.xOf(answer.start + i * answer.step));
-      const size = Math.round(this.xOf(answer.start + (i + 1) * answer.step)) - left;
+    const bars = recordedBars(answer);
+    this.drawGaps(context, bars, floor);
+    bars.forEach(({ bucket, from, to }) => {
+      const left = Math.round(this.xOf(from));
+      const size = Math.round(this.xOf(to)) - left;
       let y = floor;
       answer.series.forEach(({ rates }, series) => {
-        const tall = ((rates[i] ?? 0) / ceiling) * (floor - PLOT_TOP);
+        const tall = ((rates[bucket] ?? 0) / ceiling) * (floor - PLOT_TOP);
         context.fillStyle = this.colours[series];
         context.fillRect(left, (y -= tall), size > 5 ? size - 1 : size || 1, tall);
       });
@@ -252,17 +266,17 @@ export class Timeline {
   /**
    * Time that was not recorded is hatched, so that it cannot be taken for idleness.
    * @param {CanvasRenderingContext2D} context
-   * @param {TimelineAnswer} answer
+   * @param {{from: number, to: number}[]} bars
    * @param {number} floor
    */
-  drawGaps(context, { recorded, start, step }, floor) {
+  drawGaps(context, bars, floor) {
     context.strokeStyle = themeColour("line");
     context.fillStyle = themeColour("muted");
-    const filled = recorded.flatMap((seconds, i) => (seconds > 0 ? [start + i * step] : []));
+
     let reached = this.range[0];
-    for (const time of [...filled, this.range[1]]) {
-      const [left, right] = [this.xOf(reached), this.xOf(time)];
-      reached = Math.max(reached, time + step);
+    for (const { from, to } of [...bars, { from: this.range[1], to: this.range[1] }]) {
+      const [left, right] = [this.xOf(reached), this.xOf(from)];
+      reached = Math.max(reached, to);
       if (right - left < 0.5) continue;
       context.save();
       context.beginPath();

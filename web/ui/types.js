@@ -67,6 +67,7 @@
  * @property {boolean} [served]
  * @property {string} [session]
  * @property {boolean} [stale_link]
+ * @property {boolean} [inverted]
  * @property {FlameAnswer} [flame]
  * @property {FlameAnswer} [diff]
  * @property {TimelineAnswer} [timeline]
