@@ -59,8 +59,10 @@ static void add_sampling(Report *report, const json_t *status) {
     for (size_t i = 0; i < json_array_size(list); i++)
         g_string_append_printf(events, "%s%s", i ? ", " : "",
                                json_string_value(json_array_get(list, i)) ?: "");
-    add_line(report, "Sampling:", "%s at %d Hz%s, on %d CPUs, of %s", events->str,
-             (int)integer(status, "frequency"), paused ? "" : until, (int)integer(status, "cpus"),
+    int n_cpus = (int)integer(status, "cpus");
+    add_line(report, "Sampling:", "%s at %d Hz%s, of %s", events->str,
+             (int)integer(status, "frequency"),
+             paused ? "" : keep(report, g_strdup_printf("%s, on %d CPUs", until, n_cpus)),
              *text(status, "cgroup") ? text(status, "cgroup") : "every process");
     const char *reason = text(status, "capture_reason");
     add_line(report, "Capture:", *reason ? "%s (%s)" : "%s%s", text(status, "capture"), reason);
@@ -70,13 +72,14 @@ static void add_sampling(Report *report, const json_t *status) {
     add_line(report, "Samples:", "%lld taken, %lld lost, %lld with a cut stack",
              (long long)integer(counters, "samples"), (long long)integer(counters, "lost"),
              (long long)integer(counters, "cut"));
-    double machine = (double)(clock_now(CLOCK_REALTIME) - integer(status, "started")) *
-                     (double)MAX(integer(status, "cpus"), 1);
-    add_line(report,
-             "Cost:", "%.1f CPU seconds (%.2f%% of the machine, queries included), %s of memory",
-             (double)integer(cost, "cpu_ns") / SECOND,
-             machine > 0 ? 100 * (double)integer(cost, "cpu_ns") / machine : 0,
-             size_of(report, cost, "memory_bytes"));
+    double used = (double)integer(cost, "cpu_ns");
+    double machine = (double)(clock_now(CLOCK_REALTIME) - integer(status, "started")) * n_cpus;
+    const char *share =
+        machine > 0
+            ? keep(report, g_strdup_printf(" (%.2f%% of the machine)", 100 * used / machine))
+            : "";
+    add_line(report, "Cost:", "%.1f CPU seconds%s with start-up and queries, %s of memory",
+             used / SECOND, share, size_of(report, cost, "memory_bytes"));
 }
 
 static void add_storage(Report *report, const json_t *storage) {

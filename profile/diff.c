@@ -17,6 +17,8 @@
 #define CALLER_HANDICAP 1.25
 /* One frame that explains nearly as much as several is named in their place. */
 #define MERGING_BONUS 1.05
+/* A callee with this share of a change is named in place of its caller. */
+#define NEARLY_ALL 0.9
 enum { MAX_SPREAD_CHANGES = 32, MAX_SPREAD_TRIES = 256 };
 
 typedef struct {
@@ -28,9 +30,10 @@ typedef struct {
     uint32_t n_changes;    /* In that explanation. */
     uint32_t explained_by; /* The chosen node that is, or is above, this one; or TABLE_NONE. */
     uint32_t depth;
-    uint32_t next_place;     /* The function's next outermost node, or TABLE_NONE. */
-    bool whole, own;         /* It is best explained as a whole; its own code changed. */
-    bool taken, above_taken; /* By a change that is spread over callers. */
+    uint32_t most_changed_child; /* CALL_ROOT if it has none. */
+    uint32_t next_place;         /* The function's next outermost node, or TABLE_NONE. */
+    bool whole, own;             /* It is best explained as a whole; its own code changed. */
+    bool taken, above_taken;     /* By a change that is spread over callers. */
 } Verdict;
 
 typedef struct {
@@ -62,6 +65,10 @@ static double n_samples(Pair pair) {
 static double difference(Pair pair, double base_scale) {
     return (double)pair.sides[CALL_CURRENT].weight -
            (double)pair.sides[CALL_BASE].weight * base_scale;
+}
+
+static double change_at(const Search *search, uint32_t node) {
+    return difference(total_of(search->tree, node), search->base_scale);
 }
 
 /* The scaled weight of one sample; that of the whole side for a set which has none. */
@@ -127,8 +134,12 @@ static void choose_subtrees(Search *search) {
             verdict->n_changes = 1;
         }
         if (i != CALL_ROOT) {
-            search->verdicts[call_node(tree, i)->parent].score += verdict->score;
-            search->verdicts[call_node(tree, i)->parent].n_changes += verdict->n_changes;
+            Verdict *parent = &search->verdicts[call_node(tree, i)->parent];
+            parent->score += verdict->score;
+            parent->n_changes += verdict->n_changes;
+            if (parent->most_changed_child == CALL_ROOT ||
+                fabs(change_at(search, i)) > fabs(change_at(search, parent->most_changed_child)))
+                parent->most_changed_child = i;
         }
     }
     for (uint32_t i = 0; i < tree->nodes.length; i++) {
@@ -162,8 +173,7 @@ static Spread *gather_functions(Search *search) {
             continue;
         Pair pair = total_of(tree, visit.node);
         if (!spread->n_places ||
-            fabs(difference(pair, search->base_scale)) >
-                fabs(difference(total_of(tree, spread->most_changed), search->base_scale)))
+            fabs(change_at(search, visit.node)) > fabs(change_at(search, spread->most_changed)))
             spread->most_changed = visit.node;
         search->verdicts[visit.node].next_place =
             spread->n_places++ ? spread->first_place : TABLE_NONE;
@@ -262,6 +272,15 @@ static void choose_functions(Search *search, GArray *changes) {
     }
 }
 
+/* All of a new program changes alike, so the test alone would name its outermost frame. */
+static uint32_t descend(const Search *search, uint32_t top) {
+    uint32_t node = top, child;
+    while ((child = search->verdicts[node].most_changed_child) != CALL_ROOT &&
+           change_at(search, child) / change_at(search, top) >= NEARLY_ALL)
+        node = child;
+    return node;
+}
+
 static int compare_changes(const void *a, const void *b) {
     const Change *first = a, *second = b;
     double sizes[] = {fabs(first->current - first->base), fabs(second->current - second->base)};
@@ -287,7 +306,8 @@ GArray *diff_find_changes(const CallTree *tree, double base_scale) {
         Change change = {.node = i, .n_places = 1};
         if (verdict->whole && !verdict->above_taken) {
             covered[i] = true;
-            add_change(&search, changes, change, total_of(tree, i));
+            change.node = descend(&search, i);
+            add_change(&search, changes, change, total_of(tree, change.node));
         } else if (verdict->own) {
             change.own_code = n_samples(self_of(&search, i)) < n_samples(total_of(tree, i));
             add_change(&search, changes, change, self_of(&search, i));

@@ -77,11 +77,14 @@ static void add_build_change(json_t *changes, const char *name, const char *befo
                                before, SHOWN_ID_LENGTH, now));
 }
 
+static double samples_of_one_cpu(const Profile *profile) {
+    uint64_t period = profile->count ? profile->weight / profile->count : profile->period;
+    return (double)profile->duration / (double)MAX(period, 1);
+}
+
 /* Whether the other side, had it run as much, would surely have had samples. */
 static bool is_missing(const Program *program, Side from, Profile *const profiles[N_SIDES]) {
-    const Profile *here = profiles[!from], *there = profiles[from];
-    double exposure = ((double)there->duration / (double)there->period) /
-                      ((double)here->duration / (double)here->period);
+    double exposure = samples_of_one_cpu(profiles[from]) / samples_of_one_cpu(profiles[!from]);
     return !program->counts[from] &&
            (double)program->counts[!from] * MIN(exposure, 1) >= ENOUGH_SAMPLES;
 }

@@ -100,6 +100,8 @@ static char *explain_emptiness(const QueryRun *run, const Profile *profile,
             "keeps no PIDs of short-lived processes; try --comm.",
             filters, span);
     default:
+        if (profile->history.end - profile->history.start < SECOND && run->infos[base].live)
+            return g_strdup("No samples: there is no history yet, as sampling has just begun.");
         return g_strdup_printf("No samples: sampling was on from %s, but %s.", span,
                                profile_is_cpu_time(profile) ? "what it watched was idle"
                                                             : "the event did not occur");

@@ -125,6 +125,15 @@ static void a_caller_is_named_when_all_its_callees_rise_alike(void **state) {
     assert_string_equal(name_at(&trial, 0), "request");
 }
 
+static void a_new_program_is_named_by_its_hot_function(void **state) {
+    g_auto(Trial) trial = start(4, 60, 3600);
+    run(&trial, "cron;main;backup;compress", 0.95, 0);
+    run(&trial, "cron;main;backup;write", 0.02, 0);
+    run(&trial, "cron;main;scan", 0.02, 0);
+    compare(&trial);
+    assert_string_equal(name_at(&trial, 0), "compress");
+}
+
 static void a_function_is_named_when_it_rises_under_many_callers(void **state) {
     g_auto(Trial) trial = start(2, 300, 300);
     for (unsigned i = 0; i < 97; i++) {
@@ -157,6 +166,7 @@ int main(void) {
         cmocka_unit_test(unchanged_pairs_report_nothing),
         cmocka_unit_test(a_tenth_of_a_cpu_is_found_in_five_minutes),
         cmocka_unit_test(a_caller_is_named_when_all_its_callees_rise_alike),
+        cmocka_unit_test(a_new_program_is_named_by_its_hot_function),
         cmocka_unit_test(a_function_is_named_when_it_rises_under_many_callers),
         cmocka_unit_test(separate_changes_stay_apart_and_are_ranked),
     };
