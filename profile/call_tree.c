@@ -204,7 +204,7 @@ void call_tree_add_callers(CallTree *tree, const Profile *profile, CallRoots roo
 }
 
 Tally *call_tree_selves(const CallTree *tree, unsigned side) {
-    Tally *selves = g_new(Tally, tree->nodes.length);
+    Tally *selves = g_new0(Tally, tree->nodes.length);
     for (uint32_t i = 0; i < tree->nodes.length; i++) {
         const CallNode *node = call_node(tree, i);
         selves[i] = node->total[side];

@@ -12,7 +12,10 @@
     const [title, rect, text] = Array.from(group.children);
     const details = title.textContent ?? "";
     return {
-      group, rect, text, details,
+      group,
+      rect,
+      text,
+      details,
       name: details.slice(0, details.lastIndexOf(" (")),
       depth: Number(group.getAttribute("data-depth")),
       x: Number(rect.getAttribute("x")),
@@ -21,7 +24,7 @@
   });
 
   /**
-   * @param {typeof boxes[0]} box
+   * @param {{rect: Element, text: Element, name: string}} box
    * @param {number} x
    * @param {number} width
    */
@@ -75,8 +78,9 @@
         countedDepth = box.depth;
       }
     }
-    element("search").textContent =
-      typed ? `Matched ${(100 * found / SPAN).toFixed(1)}%` : "Search";
+    element("search").textContent = typed
+      ? `Matched ${((100 * found) / SPAN).toFixed(1)}%`
+      : "Search";
   }
 
   const ask = () => search(prompt("Search for functions (a regular expression)") ?? "");

@@ -251,6 +251,10 @@ static int answer_diff(QueryRun *run, GError **error) {
         return query_refuse(query, "fail-above", error, "there is nothing to compare. %s",
                             run->empty);
 
+    if (!comparison.stacks[SIDE_MAIN]->weight && query_text(query, "fail-above"))
+        return query_refuse(query, "fail-above", error,
+                            "there is nothing to compare: only the baseline has samples");
+
     /* A command that got slower uses as many CPUs as before, for longer. */
     bool two_runs = run->source->base_db && !run->infos[SIDE_MAIN].live &&
                     !run->infos[SIDE_BASE].live &&

@@ -140,7 +140,7 @@ const QueryCommand export_query = {
                 "profctl export --unit nginx -o nginx.speedscope.json\n"
                 "profctl export --since 1d --exe server -o default.pgo\n",
     .groups = {{"Options", export_parameters, false}, SCOPE_GROUPS, OUTPUT_GROUP},
-    .formats = STACK_FORMATS | TABULAR_FORMATS,
+    .formats = STACK_FORMATS | FORMAT_BIT(TABLE) | FORMAT_BIT(CSV),
     .http_format = FORMAT_JSON,
     .terminal_format = FORMAT_FOLDED,
     .answer = answer_export,

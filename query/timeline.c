@@ -181,8 +181,8 @@ static void answer_json(QueryRun *run, const Profile *profile, const GPtrArray *
     }
     json_object_update_new(run->reply, json_pack("{s:b,s:f,s:f,s:o,s:o}", "recording",
                                                  !run->infos[SIDE_MAIN].live, "start",
-                                                 (double)(profile->origin / MILLISECOND) / 1000,
-                                                 "step", (double)profile->step / SECOND, "recorded",
+                                                 (double)profile->origin / SECOND, "step",
+                                                 (double)profile->step / SECOND, "recorded",
                                                  recorded, "series", all_series));
 }
 

@@ -2,6 +2,7 @@
 import json
 import os
 import time
+from datetime import datetime, timezone
 
 from pytest import approx
 
@@ -40,6 +41,18 @@ def test_every_source_gives_the_same_answer(start_daemon, cgroup, tmp_path):
     assert "matched nothing" in refusal(daemon.ctl("diff", base.path, "--comm", "x", check=False))
     assert daemon.ctl("diff", "--comm", "spin", "--base-comm", "x", "--fail-above", "5",
                       check=False).returncode == 3
+
+
+def test_local_times_work_when_profd_lacks_the_zone(start_daemon, monkeypatch, tmp_path):
+    caller = {**os.environ, "TZ": "Europe/Berlin"}
+    monkeypatch.setenv("TZDIR", str(tmp_path))
+    daemon = start_daemon()
+    answer = daemon.ctl("ps", "--since", "2026-01-01 12:00", "--until", "2026-07-01 12:00",
+                        "--format", "json", env=caller)
+    asked = json.loads(answer.stdout)["asked"]
+    assert asked["since"][-6:] == asked["until"][-6:], "profd was left with one fixed offset"
+    assert [datetime.fromisoformat(asked[end]).astimezone(timezone.utc).hour
+            for end in ("since", "until")] == [11, 10]
 
 
 def test_two_recorded_commands_are_compared_by_cpu_seconds(root, tmp_path):

@@ -155,6 +155,8 @@ def test_fail_above(db, tmp_path):
     profctl("diff", before, after, "--fail-above", "25")
     profctl("diff", after, before, "--fail-above", "0")
     assert "nothing to compare" in refusal(db.ctl("diff", *FIRST, "--fail-above", "5", check=False))
+    assert "only the baseline" in refusal(db.ctl("diff", "--comm", "absent", "--base-comm", "cron",
+                                                 "--fail-above", "5", check=False))
 
 
 def test_sql(db):
