@@ -6,19 +6,31 @@
 
 enum { HELP_COLUMN = 26, HELP_WIDTH = 100 };
 
-static void print_entry(const char *term, const char *text) {
-    int column = printf("  %s", term);
+/* Continues a line that has reached `column`; the text keeps to the right of `margin`. */
+static void print_wrapped(int column, int margin, const char *text) {
     g_auto(GStrv) words = g_strsplit(text, " ", 0);
     for (char **word = words; *word; word++) {
-        bool too_far =
-            word == words ? column >= HELP_COLUMN : column + 1 + (int)strlen(*word) > HELP_WIDTH;
+        bool too_far = word == words ? column > 0 && column >= margin
+                                     : column + 1 + (int)strlen(*word) > HELP_WIDTH;
         if (too_far) {
             putchar('\n');
             column = 0;
         }
-        column += printf("%*s%s", MAX(HELP_COLUMN - column, 1), "", *word);
+        column += printf("%*s%s", MAX(margin - column, column > 0), "", *word);
     }
     putchar('\n');
+}
+
+static void print_entry(const char *term, const char *text) {
+    print_wrapped(printf("  %s", term), HELP_COLUMN, text);
+}
+
+static void print_details(const char *details) {
+    g_autofree char *text = g_strchomp(g_strdup(details));
+    g_auto(GStrv) lines = g_strsplit(text, "\n", 0);
+    putchar('\n');
+    for (char **line = lines; *line; line++)
+        print_wrapped(0, 0, *line);
 }
 
 static void print_parameters(const Parameter *parameters) {
@@ -76,7 +88,7 @@ void help_print_command(const Command *command) {
            command->arguments ? " " : "", command->arguments ?: "",
            g_ascii_toupper(command->summary[0]), command->summary + 1);
     if (command->details)
-        printf("\n%s%s", command->details, g_str_has_suffix(command->details, "\n") ? "" : "\n");
+        print_details(command->details);
     const char *title = "";
     for (const ParameterGroup *group = command->groups; group->title; group++) {
         if (!g_str_equal(title, group->title))
