@@ -223,7 +223,7 @@ def test_output_never_spoils_a_file(db, tmp_path):
 
 def test_every_command_has_help_with_examples_and_is_in_the_manual():
     manual = (SOURCE / "man" / "profctl.1").read_text()
-    commands = re.findall(r"^  ([a-z-]+) +[A-Z]", profctl("--help").stdout, re.M)
+    commands = re.findall(r"^  ([a-z][a-z-]*) +[A-Z]", profctl("--help").stdout, re.M)
     assert {"top", "diff", "status", "import"} <= set(commands)
     for command in commands:
         text = profctl(command, "--help").stdout
