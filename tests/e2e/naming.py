@@ -5,6 +5,7 @@ import os
 import random
 import re
 import subprocess
+from pathlib import Path
 
 from harness import BUILD, WORKLOADS
 
@@ -17,6 +18,11 @@ Symbol = collections.namedtuple("Symbol", "address size name")
 def output_of(*command, **options):
     return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True,
                           errors="replace", **options).stdout
+
+
+def helper_pids(daemon, *words):
+    return [pid for pid in daemon.pids()
+            if Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:len(words)] == list(words)]
 
 
 def build_id(path):

@@ -10,7 +10,8 @@ import pytest
 
 from debuginfod_server import HANG, DebuginfodServer
 from harness import BUILD, compile_workload, parse_folded, profctl, record, share, wait_for
-from naming import build_id, by_build_id, function_named, keep_debug_file, offsets_of, output_of
+from naming import (build_id, by_build_id, function_named, helper_pids, keep_debug_file, offsets_of,
+                    output_of)
 
 FAST = 499
 BRIEFLY = "0.25"
@@ -39,11 +40,6 @@ def stripped(built, tmp_path):
 def is_unnamed(built):
     start, = offsets_of(built, [function_named(built, "outer").address])
     return lambda frames: frames[-1] == f"app+{start:#x}"
-
-
-def helper_pids(daemon, *words):
-    return [pid for pid in daemon.pids()
-            if Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:len(words)] == list(words)]
 
 
 def test_a_recording_has_inlined_kernel_and_vdso_frames(root, built, tmp_path):
@@ -165,8 +161,9 @@ def test_a_debug_file_that_a_user_owns_is_not_trusted(start_daemon, cgroup, buil
 
 def test_debuginfod_brings_names_and_its_faults_cost_nothing(start_daemon, cgroup, built, stripped,
                                                              tmp_path):
-    junk = compile_workload("spin.c", tmp_path / "junk", "-DHOT=junk_hot")
-    hung = compile_workload("spin.c", tmp_path / "hung", "-DHOT=hung_hot")
+    junk = compile_workload("spin.c", tmp_path / "junk", "-DHOT=junk_hot", "-g")
+    hung = compile_workload("spin.c", tmp_path / "hung", "-DHOT=hung_hot", "-g")
+    output_of("strip", "--strip-debug", junk, hung)
     files = {build_id(built): keep_debug_file(built, tmp_path / "served").read_bytes(),
              build_id(junk): b"<html>Sign in</html>", build_id(hung): HANG}
     with DebuginfodServer(files) as server:

@@ -27,4 +27,5 @@ int main(int argc, char **argv) {
                      [](auto &a, auto &b) { return a.second < b.second; });
     for (auto &row : std::map<std::string, int>(rows.begin(), rows.end()))
         std::printf("%s %d\n", row.first.c_str(), row.second);
+    return 0;
 }
