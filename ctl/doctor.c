@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/clock.h"
 #include "common/error.h"
 #include "common/text.h"
 #include "ctl/ask.h"
@@ -55,6 +56,20 @@ static int ask_for_findings(const Invocation *invocation, json_t **ret, GError *
     }
     *ret = report;
     return 0;
+}
+
+/* With no daemon to ask, a mistake would otherwise go unremarked. */
+static int check_options(const Invocation *invocation, GError **error) {
+    g_autoptr(Query) query = NULL;
+    int r = query_new("doctor", &query, error);
+    for (guint i = 0; r >= 0 && i < invocation->options->len; i++) {
+        const GivenOption *option = &g_array_index(invocation->options, GivenOption, i);
+        if (!g_str_equal(option->name, "format"))
+            r = query_set(query, option->name, option->value, error);
+    }
+    if (r >= 0 && invocation->n_arguments > 0)
+        r = query_set(query, "pid", invocation->arguments[0], error);
+    return r < 0 ? r : query_prepare(query, clock_now(CLOCK_REALTIME), error);
 }
 
 /* From column `indent`, where the cursor already is. */
@@ -169,12 +184,17 @@ static int run_doctor(const Invocation *invocation, GError **error) {
     if (reached < 0 && invocation->host)
         return reached;
     bool samples = status && check_status(checks, status);
-    if (reached < 0)
-        doctor_add_check(checks, "daemon",
-                         reached == -ECONNREFUSED
-                             ? "Start it for a history; `profctl record` works without it."
-                             : "Use sudo, or join the group profd.",
-                         "%s", absence->message);
+    if (reached < 0 && check_options(invocation, error) < 0)
+        return -EINVAL;
+    if (reached == -ECONNREFUSED)
+        doctor_add_check(
+            checks, "daemon",
+            "Start it for a history. Without it, see what one process lacks with: sudo "
+            "profctl snapshot PID -o one.db && profctl --db one.db doctor",
+            "not running at %s", invocation->socket);
+    else if (reached < 0)
+        doctor_add_check(checks, "daemon", "Use sudo, or join the group profd.", "%s",
+                         absence->message);
     bool is_local = !invocation->db && !invocation->host;
     bool healthy = !is_local || doctor_check_machine(checks, samples) || samples;
 

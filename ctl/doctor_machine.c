@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/event.h"
 #include "common/fd.h"
 #include "common/text.h"
 
@@ -33,12 +34,6 @@ void doctor_add_check(json_t *checks, const char *name, const char *remedy, cons
 static char *read_text(const char *path) {
     char *text = NULL;
     return g_file_get_contents(path, &text, NULL, NULL) ? text : g_strdup("");
-}
-
-static int64_t read_sysctl(const char *name) {
-    g_autofree char *path = g_strconcat("/proc/sys/", name, NULL);
-    g_autofree char *text = read_text(path);
-    return *text ? g_ascii_strtoll(text, NULL, 10) : UNKNOWN;
 }
 
 static bool has_capability(cap_value_t capability) {
@@ -86,7 +81,7 @@ static void check_privileges(json_t *checks, bool daemon_samples) {
 }
 
 static bool check_perf_events(json_t *checks) {
-    int64_t paranoid = read_sysctl("kernel/perf_event_paranoid");
+    int64_t paranoid = kernel_setting("perf_event_paranoid", UNKNOWN);
     int user = try_event(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK, false);
     int kernel = try_event(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK, true);
     const char *name = "perf events";
@@ -106,7 +101,7 @@ static bool check_perf_events(json_t *checks) {
                   "security policy.",
             "refused: %s (kernel.perf_event_paranoid=%" PRId64 ")", g_strerror(-user), paranoid);
 
-    int64_t rate = read_sysctl("kernel/perf_event_max_sample_rate");
+    int64_t rate = kernel_setting("perf_event_max_sample_rate", UNKNOWN);
     if (rate != UNKNOWN)
         doctor_add_check(checks, "sample rate",
                          rate < DEFAULT_RECORD_FREQUENCY
@@ -122,7 +117,7 @@ static bool check_perf_events(json_t *checks) {
 }
 
 static void check_kernel_names(json_t *checks) {
-    int64_t restriction = read_sysctl("kernel/kptr_restrict");
+    int64_t restriction = kernel_setting("kptr_restrict", 0);
     if (!g_file_test("/proc/kallsyms", G_FILE_TEST_IS_REGULAR))
         doctor_add_check(checks, "kernel names",
                          "Use a kernel built with CONFIG_KALLSYMS, and do not mask the file.",
@@ -132,7 +127,8 @@ static void check_kernel_names(json_t *checks) {
                          "hidden even from root (kernel.kptr_restrict=%" PRId64 ")", restriction);
     else
         doctor_add_check(checks, "kernel names", NULL, "visible with CAP_SYSLOG");
-    if (read_sysctl("net/core/bpf_jit_kallsyms") == 0)
+    g_autofree char *lists_bpf = read_text("/proc/sys/net/core/bpf_jit_kallsyms");
+    if (lists_bpf[0] == '0')
         doctor_add_check(checks, "BPF names", "sudo sysctl net.core.bpf_jit_kallsyms=1",
                          "BPF programs that were loaded before profd have none");
 }

@@ -18,8 +18,7 @@ typedef struct {
 static const Advice cut_advice[N_STACK_ENDS] = {
     [STACK_CUT_SIZE_LIMIT] = {.cause = "Its stacks are larger than the part that is copied.",
                               "Raise stack-size in profd.conf, to 1M at most, and restart profd. "
-                              "Plain perf capture copies under 64K whatever is set.",
-                              "profctl record --stack-size 1M -- COMMAND"},
+                              "Plain perf capture copies under 64K whatever is set."},
     [STACK_CUT_DEPTH_LIMIT] = {.cause = "Its stacks are more than " G_STRINGIFY(
                                    CHUNK_MAX_DEPTH) " frames deep.",
                                "The innermost frames are kept. Check that the recursion is meant."},

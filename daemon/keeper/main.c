@@ -66,7 +66,8 @@ static int start(Keeper *keeper, const Config *config, GError **error) {
         start_fetcher(keeper, config);
     if (!keeper->is_recording)
         keeper->amendments = amend_service_new(keeper->db);
-    int r = sandbox_enter(SANDBOX_PATHS SANDBOX_WRITE_FILES SANDBOX_SPAWN " accept4");
+    int r = sandbox_enter(SANDBOX_PATHS SANDBOX_WRITE_FILES SANDBOX_SPAWN
+                          " accept4 clock_getres clock_getres_time64");
     if (r < 0)
         return fail(error, -r, "the keeper cannot enter its sandbox: %s", g_strerror(-r));
     r = store_writer_open(keeper->db, keeper->is_recording ? STORE_RECORDING : STORE_HISTORY,

@@ -20,6 +20,7 @@ typedef struct {
     uint64_t key;
     bool mapped;
     bool has_debug_info, unsettled, afresh, complained;
+    bool postponed;   /* Some of its stored frames await their lines. */
     int64_t retry_at; /* If its file could not be opened. */
     int64_t stalled_until;
     int64_t search_at, search_interval;
@@ -183,6 +184,7 @@ static void note_findings(UserFrames *frames, Image *image, unsigned findings) {
     image->afresh = false;
     image->has_debug_info = findings & FOUND_DEBUG_INFO;
     image->unsettled |= (findings & FOUND_UNSETTLED) != 0;
+    image->postponed |= (findings & FOUND_POSTPONED) != 0;
     if (findings & FOUND_POSTPONED)
         queue_revisit(frames, image, RETRY_POSTPONED);
 }
@@ -222,6 +224,8 @@ void user_frames_name(UserFrames *frames, Chunk *chunk) {
             continue;
         Image *image = image_for(frames, chunk_image(chunk, i)->key);
         image->mapped = true;
+        if (image->postponed)
+            queue_revisit(frames, image, RETRY_POSTPONED);
         const GArray *list = lists->pdata[i];
         if (!list)
             continue;
@@ -331,6 +335,8 @@ bool user_frames_revisit(UserFrames *frames) {
     Image *image = item->data;
     g_queue_delete_link(&frames->revisits, item);
     image->revisit_at = 0;
+    /* Its DWARF may be in its own file, which can be opened again only when it next runs. */
+    image->postponed &= !image->mapped;
 
     g_autoptr(Chunk) chunk = NULL;
     g_autoptr(GError) error = NULL;

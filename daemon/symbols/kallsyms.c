@@ -56,11 +56,14 @@ static void read_line(Reader *reader, char *line) {
         *strchrnul(owner, ']') = '\0';
     }
     Kallsyms *symbols = &reader->symbols;
-    if (!*owner && g_str_equal(name, "_stext"))
-        symbols->text_start = address;
-    /* Init code is freed after booting, and modules may then be loaded where it was. */
-    if (!*owner && g_str_equal(name, "_etext"))
-        symbols->text_end = address;
+    uint64_t *bound = name[0] != '_' || *owner          ? NULL
+                      : g_str_equal(name, "_stext")     ? &symbols->text_start
+                      : g_str_equal(name, "_etext")     ? &symbols->text_end
+                      : g_str_equal(name, "_sinittext") ? &symbols->init_start
+                      : g_str_equal(name, "_einittext") ? &symbols->init_end
+                                                        : NULL;
+    if (bound)
+        *bound = address;
     Function function = {address, g_string_chunk_insert(symbols->names, name), LONGEST_FUNCTION,
                          is_boundary(name)          ? RANK_LABEL
                          : g_ascii_isupper(line[1]) ? RANK_EXPORTED

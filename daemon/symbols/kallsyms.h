@@ -8,7 +8,8 @@ typedef struct {
     /* From a module's name to an array of Function, unsized. The kernel itself is "". Code that it
      * made at run time is under "bpf" or a name that begins with "__builtin__". */
     GHashTable *owners;
-    uint64_t text_start, text_end; /* _stext, and the last address of the kernel's own code. */
+    uint64_t text_start, text_end;
+    uint64_t init_start, init_end; /* Freed after booting, but each idle stack begins there. */
 } Kallsyms;
 
 /* -EPERM if the addresses are hidden. */

@@ -27,6 +27,7 @@ typedef struct {
 struct KernelMap {
     KernelFiles files;
     Region *core;
+    uint64_t init_start, init_end;
     GPtrArray *modules, *generated;
     int64_t retry_at;
 
@@ -212,6 +213,8 @@ static void make_core(KernelMap *map, const Kallsyms *symbols) {
     core->image.build_id = kernel_notes_build_id(notes);
     core->image.key =
         hash_text(version ? version : "", hash_text(core->image.build_id, core->end - core->start));
+    map->init_start = symbols->init_start;
+    map->init_end = symbols->init_end;
     core->functions = index_functions(symbols, "");
 
     GHashTableIter each;
@@ -317,6 +320,8 @@ const KernelImage *kernel_map_find(KernelMap *map, uint64_t address) {
     if (!map->modules_checked)
         check_modules(map);
     Region *region = find_region(map, address);
+    if (!region && address >= map->init_start && address < map->init_end)
+        region = map->core;
     if (region && !region->image.key)
         identify_module(map, region);
     return region && address >= region->image.origin ? &region->image : NULL;

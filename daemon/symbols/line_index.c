@@ -182,7 +182,8 @@ static void add_rows(UnitReader *reader, Dwarf_Lines *lines, size_t n_lines, GAr
         dwarf_lineendsequence(row, &is_end);
         if (!is_end && dwarf_line_file(row, &files, &file) == 0 && dwarf_lineno(row, &line) == 0) {
             edge.file = file_name(reader, file);
-            edge.line = line;
+            /* libdw sorts the rows of discarded functions in among the true ones. */
+            edge.line = edge.address < reader->tree.discarded_end ? 0 : line;
         }
         g_array_append_val(edges, edge);
     }

@@ -16,6 +16,8 @@ enum {
     MAX_REPLY = 256 << 20,
     FRAMES_PER_REQUEST = 32 << 10,
     MAX_MESSAGES_PER_REQUEST = 1 << 20,
+    MAX_EXTENSIONS = 3,
+    BUSY_ONE_PART_IN = 20,
     MAX_FAULTS = 4096,
     MAX_BUILD_ID_DIGITS = 128,
 };
@@ -65,6 +67,8 @@ struct Namer {
 
 typedef struct {
     NamesStage stage;
+    int64_t waited; /* For the worker, in this stage. */
+    unsigned n_extensions;
     WantKind last_given;
     unsigned findings;
     Chunk *reply;
@@ -137,16 +141,31 @@ static int give_file(Namer *namer, const NamerImage *image, const Message *messa
     return channel_send(namer->worker.channel, (Message){NAMES_FILE, 0, NULL, 0, MAX(fd, -1)});
 }
 
+static int64_t worker_cpu_time(const Namer *namer) {
+    clockid_t clock;
+    return clock_getcpuclockid(namer->worker.pid, &clock) == 0 ? clock_now(clock) : 0;
+}
+
+/* A worker that is busy, on a slow or loaded machine, is given its time several times over. */
+static int receive(Namer *namer, Exchange *exchange, Message *ret) {
+    for (int64_t whole = namer->pace->patience[exchange->stage];; exchange->waited = 0) {
+        int64_t before = clock_now(CLOCK_MONOTONIC), cpu_before = worker_cpu_time(namer);
+        int timeout = MAX(whole - exchange->waited, 0) / MILLISECOND;
+        int r = channel_receive(namer->worker.channel, timeout, ret);
+        exchange->waited += clock_now(CLOCK_MONOTONIC) - before;
+        if (r != 0 || exchange->n_extensions++ == MAX_EXTENSIONS ||
+            worker_cpu_time(namer) - cpu_before <= timeout * MILLISECOND / BUSY_ONE_PART_IN)
+            return r;
+    }
+}
+
 /* -ETIMEDOUT if the worker hangs; -EPIPE if it dies or talks nonsense. */
 static int await_reply(Namer *namer, const NamerImage *image, Exchange *exchange) {
-    int64_t patience = namer->pace->patience[exchange->stage];
     for (unsigned count = 0; count < MAX_MESSAGES_PER_REQUEST; count++) {
-        int64_t before = clock_now(CLOCK_MONOTONIC);
         Message message;
-        int r = channel_receive(namer->worker.channel, MAX(patience, 0) / MILLISECOND, &message);
+        int r = receive(namer, exchange, &message);
         if (r <= 0)
             return r == 0 ? -ETIMEDOUT : -EPIPE;
-        patience -= clock_now(CLOCK_MONOTONIC) - before;
         fd_close_in_background(message.fd);
         if (message.type == NAMES_DONE) {
             exchange->findings = message.id;
@@ -155,7 +174,7 @@ static int await_reply(Namer *namer, const NamerImage *image, Exchange *exchange
         if (message.type == NAMES_STAGE && message.id > exchange->stage &&
             message.id <= STAGE_DWARF) {
             exchange->stage = message.id;
-            patience = namer->pace->patience[exchange->stage];
+            exchange->waited = 0;
         } else if (message.type == NAMES_REFUSED) {
             g_autofree char *reason = g_strndup(message.data, MIN(message.size, 512));
             namer->files.refused(namer->files.userdata, image,

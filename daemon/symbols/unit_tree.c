@@ -24,6 +24,8 @@ static uint32_t add_call(UnitTree *tree, Dwarf_Die *die, uint32_t caller) {
         TreeRange range = {start + shift, end + shift, tree->calls->len};
         if (range_is_linked(range.start, range.end))
             g_array_append_val(tree->ranges, range);
+        else if (range.start == 0 && !is_list)
+            tree->discarded_end = MAX(tree->discarded_end, range.end);
     }
     if (tree->ranges->len == n_before)
         return NO_CALLER;

@@ -24,6 +24,7 @@ typedef struct {
     GArray *ranges; /* In the order of their calls. */
     GArray *scopes;
     uint64_t base;
+    uint64_t discarded_end; /* Functions that the linker dropped claim the addresses below this. */
     bool has_scopes;
 } UnitTree;
 

@@ -1,16 +1,19 @@
 """The names worker on real files: every linker, compiler and way of keeping debug information."""
 import lzma
+import os
 import random
 import re
 import shutil
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import WORKLOADS, compile_workload
-from naming import (BAD_FILE, DEBUG_INFO, STRIPPED, SYMBOL, build_bare, build_id, by_build_id,
-                    disagreements, function_named, functions_of, keep_debug_file, name_addresses,
-                    name_offsets, offsets_of, output_of)
+from harness import BUILD, WORKLOADS, compile_workload
+from naming import (BAD_FILE, DEBUG_INFO, NO_FILE, STRIPPED, SYMBOL, build_bare, build_id,
+                    by_build_id, disagreements, function_named, functions_of, keep_debug_file,
+                    name_addresses, name_offsets, offsets_of, output_of, parse_frame)
 
 LIBC = Path(output_of("gcc", "-print-file-name=libc.so.6").strip()).resolve()
 RUSTC = shutil.which("rustc", path="/usr/bin") or "rustc"
@@ -143,11 +146,18 @@ def test_dwarf_shared_by_dwz(built, tmp_path):
     assert (frame.naming, names(frame)) == (SYMBOL, ["outer"]) and "dwz" in complaints
 
 
-def test_units_are_indexed_after_the_file_was_let_go(built, tmp_path):
+@pytest.fixture
+def two_units(tmp_path):
+    """A program, and an offset in each of its compilation units."""
     other = compile_workload("spin.c", tmp_path / "o.o", "-g", "-c", "-Dmain=second", "-Douter=o")
     program = compile_workload("names_inline.c", tmp_path / "p", "-g", other)
-    second = offsets_of(program, [function_named(program, "second").address])
-    frames, _ = name_offsets(program, [hot_offset(program)], second, pace="always-on")
+    second, = offsets_of(program, [function_named(program, "second").address])
+    return program, hot_offset(program), second
+
+
+def test_units_are_indexed_after_the_file_was_let_go(two_units):
+    program, first, second = two_units
+    frames, _ = name_offsets(program, [first], [second], pace="always-on")
     assert [frame.naming for frame in frames] == [DEBUG_INFO] * 2
 
 
@@ -206,6 +216,62 @@ def test_dwarf_too_large_to_decompress_leaves_the_symbols(built, tmp_path):
     frames, complaints = name_offsets(tmp_path / "p", *[[hot_offset(built)]] * 3, pace="always-on")
     assert [(frame.naming, names(frame)) for frame in frames] == [(SYMBOL, ["outer"])] * 3
     assert complaints.count("too large") == 1
+
+
+@pytest.mark.skipif(b"__asan_init" in (BUILD / "profd-worker").read_bytes(),
+                    reason="the worker's memory is not capped under AddressSanitizer")
+def test_dwarf_beyond_the_memory_cap_leaves_the_symbols(built, tmp_path):
+    start, size = section_extent(built, ".debug_line")
+    # Each of these bytes is a row of the line table, which takes libdw dozens of bytes.
+    table = built.read_bytes()[start + 4:start + size] + b"\x20" * 10**7
+    (tmp_path / "lines").write_bytes(len(table).to_bytes(4, "little") + table)
+    output_of("objcopy", f"--update-section=.debug_line={tmp_path}/lines", built, tmp_path / "p")
+    frame, _ = name_one(tmp_path / "p", hot_offset(built), pace="always-on")
+    assert (frame.naming, names(frame)) == (SYMBOL, ["outer"])
+
+
+def start_namer(*arguments):
+    return subprocess.Popen([BUILD / "name-offsets", *arguments], stdin=subprocess.PIPE,
+                            stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def ask(namer, offset):
+    print(f"{offset:x}\n", file=namer.stdin, flush=True)
+    return parse_frame(namer.stdout.readline())
+
+
+def test_a_debug_file_that_kills_the_worker_is_not_tried_again(two_units, tmp_path):
+    program, first, second = two_units
+    debug_file = keep_debug_file(program, by_build_id(tmp_path, program))
+    output_of("strip", "--strip-debug", program)
+    contents = debug_file.read_bytes()
+    with start_namer(program, "recording", tmp_path) as namer:
+        assert ask(namer, first).naming == DEBUG_INFO
+        debug_file.write_bytes(b"")  # The worker has it mapped, and gets SIGBUS.
+        assert names(ask(namer, second)) == ["second"]
+        debug_file.write_bytes(contents)
+        assert ask(namer, first).naming == SYMBOL
+        assert namer.communicate()[1].count("its DWARF is damaged") == 1
+
+
+def test_a_worker_that_stalls_is_given_up(built):
+    with start_namer(built, "always-on") as namer:
+        assert names(ask(namer, hot_offset(built))) == INLINED
+        os.kill(int(output_of("ps", "-o", "pid=", "--ppid", namer.pid)), signal.SIGSTOP)
+        assert [ask(namer, hot_offset(built)).naming for _ in range(2)] == [NO_FILE] * 2
+        assert namer.communicate()[1].count("takes too long") == 1
+
+
+def test_a_discarded_function_lends_no_lines(tmp_path):
+    source = tmp_path / "p.c"
+    source.write_text("volatile int v;\nint main(void) { v = 1; v = 2; v = 3; v = 4; return v; }\n"
+                      "void unused(void) {\n" + "v++;\n" * 1000 + "}\n")
+    program = compile_workload(source, tmp_path / "p", "-g", "-ffunction-sections",
+                               "-Wl,--gc-sections")
+    main = function_named(program, "main")
+    frames = name_addresses(program, range(main.address, main.address + main.size))
+    assert {(call.name, call.line) for frame in frames for call in frame.calls} <= {("main", 0),
+                                                                                    ("main", 2)}
 
 
 @pytest.mark.parametrize("length", [0, 3, 64, 4500])

@@ -59,6 +59,16 @@ def test_a_recording_finds_a_debuglink_after_its_command_has_exited(root, built,
     assert mostly(record(tmp_path / "p.db", stripped, "0.1"), is_inlined)
 
 
+def test_a_bpf_program_that_came_and_went_has_its_name(start_daemon, cgroup, tmp_path):
+    listed = Path("/proc/sys/net/core/bpf_jit_kallsyms")
+    if not listed.exists() or listed.read_text() != "1\n":
+        pytest.skip("this kernel does not compile and list BPF programs")
+    daemon = start_daemon(frequency=FAST)
+    cgroup.run(compile_workload("names_bpf.c", tmp_path / "app"), BRIEFLY)
+    wait_for(lambda: mostly(daemon.folded(), lambda frames: frames[-1].endswith("_spinner_[k]")),
+             "its name")
+
+
 def test_deleted_replaced_and_memory_files_keep_their_own_names(start_daemon, cgroup, built,
                                                                 tmp_path):
     daemon = start_daemon(frequency=FAST)
@@ -235,6 +245,9 @@ def test_doctor_without_a_daemon(root, tmp_path):
     checks = checks_by_name(tmp_path=tmp_path)
     assert not checks["daemon"]["ok"] and checks["privileges"]["ok"] and checks["perf events"]["ok"]
     assert "PMU" in checks
+    for mistake in (["--since", "never"], ["twelve"], ["--format", "svg"]):
+        done = profctl("--socket", tmp_path / "none", "doctor", *mistake, check=False)
+        assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     checks = checks_by_name("setpriv", "--bounding-set=-sys_admin,-syslog", tmp_path=tmp_path)
     assert checks["privileges"]["text"] == "missing CAP_SYS_ADMIN, CAP_SYSLOG"
 

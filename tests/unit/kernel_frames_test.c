@@ -16,7 +16,8 @@
     "0000000000000000 A fixed_percpu_data\n"                                                       \
     "ffff1000 T _stext\nffff1000 T startup\nffff10f0 t __pfx_do_idle\nffff1100 t do_idle\n"        \
     "ffff1200 T __softirqentry_text_start\nffff1200 T __do_softirq\n"                              \
-    "ffff1300 t net_rx_action.isra.0\nffff1400 T _etext\nffff1500 D jiffies\n"
+    "ffff1300 t net_rx_action.isra.0\nffff1400 T _etext\nffff1500 D jiffies\n"                     \
+    "ffff2000 T _sinittext\nffff2000 T start_kernel\nffff2100 T _einittext\n"
 #define ALPHA "ffffa010 t alpha_work\t[alpha]\n"
 #define BETA "ffffa000 t beta_work\t[beta]\n"
 
@@ -105,6 +106,7 @@ static void expect_stack(Machine *machine, uint32_t pid, const char *addresses,
 }
 
 static void addresses_become_offsets(void **state) {
+    expect_stack(*state, 1, "ffff2004", "[kernel]+1004:start_kernel ");
     expect_stack(*state, 1, "ffff1004 ffff10f4 ffff1310",
                  "[kernel]+310:net_rx_action [kernel]+f4:startup [kernel]+4:startup ");
     expect_stack(*state, 1, "ffff1004 ffff9000 ffff9100", "[kernel code]+0:? [kernel]+4:startup ");
