@@ -2,7 +2,8 @@
 
 #include <zstd.h>
 
-enum { BLOCK_BYTES = 3072, LEAST_TO_COMPRESS = 128, ZSTD_LEVEL = 1 };
+/* Below level 1, zstd leaves out Huffman coding, whose tables take most of a small block's time. */
+enum { BLOCK_BYTES = 3072, LEAST_TO_COMPRESS = 128, ZSTD_LEVEL = -1 };
 #define NO_BLOCK UINT32_MAX
 
 /* Its records are: the gap since the last range, the length, the payload's size, the payload. */

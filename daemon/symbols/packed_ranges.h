@@ -1,6 +1,6 @@
 /* Address ranges, each with a few bytes of payload, kept in small compressed blocks. Symbol tables
  * and line tables are held for as long as the daemon runs but read only when a frame is new, so a
- * few microseconds for each lookup buy a fifth of the memory. Not thread-safe, even across objects.
+ * few microseconds for each lookup save most of the memory. Not thread-safe, even across objects.
  */
 #pragma once
 

@@ -83,8 +83,9 @@ def recording(directory, quick):
 
 def build_huge(directory, megabytes):
     """Real code and DWARF: one C++ unit, linked over and over, whose copies all run at start-up."""
-    unit = compile_workload("names_containers.cpp", directory / "unit.o", "-g", "-c", "-DWITH_REGEX",
-                            "-Dmain=__attribute__((constructor)) work", "-fno-gnu-unique", "-w")
+    unit = compile_workload("names_containers.cpp", directory / "unit.o", "-g", "-c", "-w",
+                            "-DWITH_REGEX", "-Dmain=__attribute__((constructor)) work",
+                            "-fno-gnu-unique")
     output_of("ld", "-r", "--force-group-allocation", "-o", directory / "copy.o", unit)
     output_of("objcopy", "--wildcard", "--localize-symbol=*", directory / "copy.o")
     sizes = re.findall(r"^\.debug_(?!str)\w+ +(\d+)", output_of("size", "-A", unit), re.M)

@@ -58,7 +58,8 @@ def test_every_linker_gives_the_same_names(tmp_path, linker, pie):
     assert ["middle(" in source[frame.calls[0].line - 1],
             "hot line" in source[frame.calls[2].line - 1],
             "void OUTER(" in source[frame.calls[0].start_line - 1]] == [True] * 3
-    assert [frame.function_offset] == offsets_of(program, [function_named(program, "outer").address])
+    outer = function_named(program, "outer")
+    assert [frame.function_offset] == offsets_of(program, [outer.address])
 
     code = output_of("objdump", "-d", "--disassemble=outer", program)
     targets = {int(target, 16) for target in re.findall(r"(?:call|bl)\s+([0-9a-f]+) <", code)}
@@ -284,7 +285,7 @@ def test_damaged_files_always_get_an_answer(built, tmp_path):
     rng = random.Random(3)
     sound = built.read_bytes()
     offset = hot_offset(built)
-    dwarf = [section_extent(built, name) for name in (".debug_info", ".debug_abbrev", ".debug_line")]
+    dwarf = [section_extent(built, f".debug_{name}") for name in ("info", "abbrev", "line")]
     others = [section_extent(built, name) for name in (".symtab", ".eh_frame", ".rela.plt")]
     headers = [(16, 1000), (len(sound) - 2400, 2400)]
     for start, size in (dwarf + others + headers) * 8:

@@ -1,4 +1,4 @@
-"""Names in what is really sampled: recordings, the daemon's history, and what doctor makes of it."""
+"""Names in what is really sampled: recordings, the daemon's history, and doctor's advice."""
 import json
 import os
 import shutil
@@ -53,7 +53,7 @@ def test_a_recording_has_inlined_kernel_and_vdso_frames(root, built, tmp_path):
     assert any(row["image"] == "[vdso]" and "clock_gettime" in row["name"] for row in rows)
 
 
-def test_a_recording_finds_a_debuglink_after_its_command_has_exited(root, built, stripped, tmp_path):
+def test_a_recording_finds_a_debuglink_after_its_command_exits(root, built, stripped, tmp_path):
     debug_file = keep_debug_file(built, tmp_path / ".debug" / "app.debug")
     output_of("objcopy", f"--add-gnu-debuglink={debug_file}", stripped)
     assert mostly(record(tmp_path / "p.db", stripped, "0.1"), is_inlined)
@@ -80,7 +80,8 @@ def test_deleted_replaced_and_memory_files_keep_their_own_names(start_daemon, cg
     with open(os.memfd_create("app"), "wb") as memory:
         memory.write(built.read_bytes())
         memory.flush()
-        third = cgroup.start(f"/proc/self/fd/{memory.fileno()}", BRIEFLY, pass_fds=[memory.fileno()])
+        third = cgroup.start(f"/proc/self/fd/{memory.fileno()}", BRIEFLY,
+                             pass_fds=[memory.fileno()])
     for process, wanted in [(first, is_inlined), (second, lambda frames: frames[-1] == "hot"),
                             (third, is_inlined)]:
         process.wait()
@@ -193,7 +194,7 @@ def test_debuginfod_brings_names_and_its_faults_cost_nothing(start_daemon, cgrou
     assert os.listdir(daemon.state / "debuginfod") == [build_id(built)]
 
 
-def test_the_worker_is_confined_holds_no_files_and_is_replaced(start_daemon, cgroup, built, tmp_path):
+def test_the_worker_is_confined_holds_no_file_and_restarts(start_daemon, cgroup, built, tmp_path):
     daemon = start_daemon(frequency=FAST)
     cgroup.run(built, BRIEFLY)
     wait_for(lambda: mostly(daemon.folded(), is_inlined), "names")
