@@ -23,7 +23,7 @@ libquery_a_SOURCES += query/html_page.c query/html_page.h
 UI_MODULES = \
 	web/ui/dom.js web/ui/api.js web/ui/colours.js web/ui/coverage.js \
 	web/ui/details.js web/ui/downloads.js web/ui/filters.js web/ui/flame.js \
-	web/ui/format.js web/ui/keys.js web/ui/login.js web/ui/profile.js \
+	web/ui/format.js web/ui/keys.js web/ui/login.js web/ui/profile.js web/ui/remember.js \
 	web/ui/snapshot.js web/ui/table.js web/ui/timeline.js web/ui/tree.js \
 	web/ui/view.js web/ui/windows.js web/ui/main.js
 UI_STYLES = web/ui/base.css web/ui/layout.css

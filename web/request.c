@@ -144,8 +144,11 @@ static void reply(Request *request, unsigned status, const char *type,
     reply_add_header(request, "X-Content-Type-Options", "nosniff");
     reply_add_header(request, "Cross-Origin-Resource-Policy", "same-origin");
     reply_add_header(request, "Referrer-Policy", "no-referrer");
-    /* Pages carry their own, stricter policy, which cannot hold this directive. */
-    reply_add_header(request, "Content-Security-Policy", "frame-ancestors 'none'");
+    /* An SVG or HTML answer has scripts, which are kept away from the page's session. */
+    reply_add_header(request, "Content-Security-Policy",
+                     g_str_equal(request->path, "/")
+                         ? "frame-ancestors 'none'"
+                         : "frame-ancestors 'none'; sandbox allow-scripts");
     if (status == 429 || status == 503)
         reply_add_header(request, "Retry-After", "5");
     g_clear_handle_id(&request->hangup_watch, g_source_remove);

@@ -22,6 +22,7 @@ SPEEDSCOPE = SOURCE / "node_modules" / "speedscope" / "dist" / "release"
 
 # Both pages label frames on a 2D canvas, so the same probe times both: `opened` is the end of the
 # frame in which a function's name was first drawn, and `drawn` the end of the last such frame.
+# Only the graph is timed: profd's page fills its side panel in the frame after.
 PROBE = """
 window.probe = {opened: 0, drawn: 0, input: 0};
 const afterPaint = (note) => requestAnimationFrame(() => setTimeout(note));

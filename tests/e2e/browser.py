@@ -47,6 +47,10 @@ class Browser(webdriver.Chrome):
     def settle(self):
         wait_for(lambda: not self.texts("[aria-busy=true]"), "the page's answers")
 
+    def click(self, selector):
+        self.one(selector).click()
+        self.settle()
+
     def visit(self, url):
         """Loads the page afresh, even if only the fragment differs."""
         self.get("about:blank")

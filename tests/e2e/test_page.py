@@ -72,8 +72,7 @@ def test_from_a_spike_to_its_cause_and_back_by_url(page):
     assert page.one("#flame").accessible_name == "Flame graph of rebuild_index, 71.4%"
     assert page.texts("#callers .name") == ["serve"]
 
-    page.one("#compare").click()
-    page.settle()
+    page.click("#compare")
     assert page.view()["base-since"] == "2026-01-01T12:07:00Z"
     page.await_text("#detail-figures", "+2.00")
 
@@ -81,7 +80,7 @@ def test_from_a_spike_to_its_cause_and_back_by_url(page):
     page.visit(page.current_url)
     page.await_text("#detail-name", "rebuild_index")
     assert (page.texts("#summary, #detail-figures, #callers"), picture(page)) == shown
-    page.one("#close-details").click()
+    page.click("#close-details")
     assert page.texts("#changes tbody .name") == ["rebuild_indexshop"]
 
 
@@ -114,16 +113,16 @@ def test_filters_are_suggested(page):
     assert page.view() == {"comm": "db"} and "render" not in functions(page)
     page.visit(page.current_url + "x")
     page.await_text("#notice", "No samples here")
-    page.one("#notice .primary").click()
+    page.click("#notice .primary")
     page.await_text("#functions", "render")
 
 
 def test_the_table_sorts_and_counts_recursion_once(page):
     page.visit(page.current_url + "#comm=db&sort=total")
     assert page.texts("#functions tbody td:nth-child(3)") == ["100.0%", "100.0%", "66.7%", "33.3%"]
-    page.one("#sort-name").click()
+    page.click("#sort-name")
     assert functions(page) == ["compare", "main", "scan", "walk"]
-    page.one("#functions tbody tr:last-child button").click()
+    page.click("#functions tbody tr:last-child button")
     assert page.texts("#callers td, #callees td")[::3] == ["main", "compare"]
     assert page.texts("#callers .bar, #callees .bar") == ["100.0%", "100.0%"]
 
@@ -143,9 +142,9 @@ def test_by_keyboard(page):
 
 def test_dark_and_narrow(page):
     light = picture(page)
-    page.one("#theme").click()
+    page.click("#theme")
     assert picture(page) != light
-    page.one("#theme").click()
+    page.click("#theme")
     page.resize(380, 800)
     try:
         wait_for(lambda: page.execute_script("return document.documentElement.scrollWidth") <= 380,
@@ -157,8 +156,8 @@ def test_dark_and_narrow(page):
 
 def test_downloads_and_the_saved_page(page):
     for kind in "pprof", "folded", "speedscope", "csv", "svg", "html":
-        page.one("#download").click()
-        page.one(f"#download-{kind}").click()
+        page.click("#download")
+        page.click(f"#download-{kind}")
         saved = wait_for(lambda: list(page.directory.glob(f"profile.{kind}"))
                          or list(page.directory.glob(f"profile.{kind}.json")), kind)[0]
         content = saved.read_bytes()
@@ -202,16 +201,16 @@ def test_logging_in_a_snapshot_hot_lines_and_coverage(browser, start_daemon, cgr
     assert browser.view() == {"sort": "total"}
     assert daemon.token not in browser.execute_script("return JSON.stringify(localStorage)")
 
-    browser.one("#coverage").click()
+    browser.click("#coverage")
     browser.await_text("#coverage-figures", "Stacks cut short")
     wait_for(lambda: browser.texts("#advice .good, #advice h3"), "doctor's advice")
     browser.press(Keys.ESCAPE, "s")
     wait_for(lambda: browser.one("#snapshot-pid").get_property("value") == str(spin.pid), "the PID")
     browser.one("#snapshot-duration").send_keys("0", Keys.ENTER)
     wait_for(lambda: browser.one("#snapshot-progress").get_property("value") > 0.01, "progress")
-    browser.one("#snapshot-stop").click()
+    browser.click("#snapshot-stop")
     browser.await_text("#snapshot-banner", "snapshot")
     browser.settle()
-    browser.one("#functions tbody button").click()
+    browser.click("#functions tbody button")
     browser.await_text("#detail-name", "hot")
     browser.await_text("#lines", "spin.c:9")

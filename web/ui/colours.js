@@ -26,8 +26,15 @@ const OTHER_SERIES_COLOUR = "#9aa3b2";
 /** @type {Map<string, string>} */
 let seriesColours = new Map();
 
+let themeName = "light";
+
 export function isDark() {
-  return document.documentElement.dataset.theme === "dark";
+  return themeName === "dark";
+}
+
+/** @param {string} name "light" or "dark". */
+export function setTheme(name) {
+  document.documentElement.dataset.theme = themeName = name;
 }
 
 /** @param {string} name A custom property of base.css, without its dashes. */
@@ -42,6 +49,21 @@ export function hashText(text) {
   return hash >>> 0;
 }
 
+/** Few, because a canvas is slow to take a colour that it has not seen lately. */
+const SHADES = 14;
+/** @type {Record<string, string[]>} */
+const palettes = {};
+
+/** @param {(typeof KINDS)[string]} kind */
+function makePalette({ hue, spread, saturation }) {
+  return Array.from({ length: SHADES }, (_, i) => {
+    const [shade, light] = [hue + (spread * i) / SHADES, 4 * (i % 3)];
+    return isDark()
+      ? `hsl(${shade} ${saturation * 0.68}% ${29 + light}%)`
+      : `hsl(${shade} ${saturation}% ${70 + light}%)`;
+  });
+}
+
 /**
  * The kind picks the family and the name the shade, so a function always looks the same. A program
  * has its colour from the timeline.
@@ -51,13 +73,8 @@ export function hashText(text) {
 export function kindColour(kind, name) {
   const onTimeline = kind === "process" && seriesColours.get(name ?? "");
   if (onTimeline) return `${onTimeline}88`;
-  const { hue, spread, saturation } = KINDS[kind] ?? KINDS.native;
-  const hash = name === undefined ? 0x8080 : hashText(name);
-  const shade = hue + (spread * (hash & 255)) / 255;
-  const light = (8 * ((hash >>> 8) & 255)) / 255;
-  return isDark()
-    ? `hsl(${shade} ${saturation * 0.68}% ${29 + light}%)`
-    : `hsl(${shade} ${saturation}% ${70 + light}%)`;
+  const shades = (palettes[`${isDark()} ${kind}`] ??= makePalette(KINDS[kind] ?? KINDS.native));
+  return shades[name === undefined ? SHADES / 2 : hashText(name) % SHADES];
 }
 
 /**
@@ -67,7 +84,7 @@ export function kindColour(kind, name) {
  */
 export function changeColour(now, before) {
   const change = (now - before) / (Math.max(now, before) || 1);
-  const strength = Math.min(1, Math.max(0, Math.abs(change) - 0.05) * 1.2);
+  const strength = Math.min(1, Math.floor(Math.abs(change) * 12) / 10);
   const hue = change > 0 && strength > 0 ? 4 : 214;
   return isDark()
     ? `hsl(${hue} ${6 + 56 * strength}% ${28 + 14 * strength}%)`

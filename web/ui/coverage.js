@@ -24,19 +24,23 @@ export function showCoverage({ coverage, notes }) {
     figureLine(formatShare(lost), "Samples lost"),
     figureLine(formatShare(cut), "Stacks cut short"),
     figureLine(formatShare(unnamed), "Samples without a function name"),
-    ...notes.map((note) => element("p", "muted", messageOf(note))),
+    ...notes
+      .filter((note) => !note.includes("Coverage is poor"))
+      .map((note) => element("p", "muted", messageOf(note))),
   );
 }
 
 async function adviceParts() {
   /** @type {{findings: {share: number, subject: string, cause: string, remedy?: string, command?: string}[]}} */
-  const { findings } = await ask("doctor", [...windowPairs(), ...filterPairs(), ["limit", "8"]]);
+  const { findings } = await ask("doctor", [...windowPairs(), ...filterPairs(), ["limit", "5"]]);
   if (findings.length === 0) return [element("p", "good", "There is nothing to mend.")];
-  return findings.flatMap(({ share, subject, cause, remedy, command }) => [
+  const parts = findings.flatMap(({ share, subject, cause, remedy, command }) => [
     element("h3", "", figureLine(formatShare(share), subject)),
     element("p", "", [cause, remedy].filter(Boolean).map(messageOf).join(" ")),
     ...(command ? [element("pre", "", command)] : []),
   ]);
+  const more = "On the machine itself, 'sudo profctl doctor' also names the packages to install.";
+  return [...parts, element("p", "muted", more)];
 }
 
 export function connectCoverage() {

@@ -8,7 +8,7 @@ import { barCell, functionCell } from "./table.js";
 import { neighbours } from "./tree.js";
 import { changeView, viewValue } from "./view.js";
 
-const MAX_NEIGHBOURS = 50;
+const MAX_NEIGHBOURS = 30;
 
 let linesRequest = new AbortController();
 

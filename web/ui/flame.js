@@ -4,14 +4,17 @@
  */
 /** @import {FlameAnswer} from "./types.js" */
 /** @import {Tree} from "./tree.js" */
-import { KINDS, changeColour, kindColour, themeColour } from "./colours.js";
+import { KINDS, changeColour, isDark, kindColour, themeColour } from "./colours.js";
 import { byId, element, figureLine, freshContext, hideTooltip, showTooltip } from "./dom.js";
 import { formatAmount, formatChange, formatRate, formatShare, rateUnit } from "./format.js";
+import { remembering } from "./remember.js";
 import { changeView } from "./view.js";
 
 const ROW_HEIGHT = 20;
-const NARROWEST_FRAME = 0.4;
-const NARROWEST_LABEL = 26;
+const NARROWEST_PARENT = 0.5;
+const NARROWEST_LABEL = 32;
+/** A C++ or Rust namespace, or a part of a Java or Go package. */
+const QUALIFIER = /^\w+(::|\/|\.(?=[A-Z(]|\w+\.[A-Z]))/;
 
 /**
  * @typedef {object} FlameScene
@@ -30,11 +33,8 @@ const NARROWEST_LABEL = 26;
  */
 function shorten(name, room) {
   let rest = name;
-  for (
-    let prefix;
-    rest.length > room && (prefix = /^…?\w+(::|\/|\.(?=[A-Z(]|\w+\.[A-Z]))/.exec(rest));
-  ) {
-    rest = `…${rest.slice(prefix[0].length)}`;
+  for (let prefix; rest.length > room && (prefix = QUALIFIER.exec(rest));) {
+    rest = rest.slice(prefix[0].length);
   }
   return rest.length > room ? `${rest.slice(0, room - 1)}…` : rest;
 }
@@ -46,6 +46,9 @@ export class FlameGraph {
   cursor = 0;
   canvas = /** @type {HTMLCanvasElement} */ (byId("flame"));
   scroller = byId("flame-scroller");
+  coloursOf = remembering((/** @type {string[]} */ names, /** @type {boolean} */ _dark) =>
+    names.map(() => ""),
+  );
 
   constructor() {
     const { canvas, scroller } = this;
@@ -135,8 +138,7 @@ export class FlameGraph {
     const scale = width / tree.width[zoom];
     const scrolled = this.scroller.scrollTop;
     const letterWidth = context.measureText("abcdefghijklmnopqrstuvwxyz_").width / 27;
-    /** @type {string[]} */
-    const colours = [];
+    const colours = this.coloursOf(tree.names, isDark());
     context.strokeStyle = ink;
 
     /** @type {(node: number, x: number, size: number) => void} */
@@ -148,10 +150,12 @@ export class FlameGraph {
       if (dimmed) context.fillStyle = dim;
       else if (tree.base) context.fillStyle = changeColour(tree.total[node], tree.base[node]);
       else if (matches) context.fillStyle = found;
-      else context.fillStyle = colours[name] ??= kindColour(tree.kindOf(node), tree.names[name]);
-      context.globalAlpha = node < zoom ? 0.45 : 1;
+      else if (tree.kindOf(node) === "process")
+        context.fillStyle = kindColour("process", tree.names[name]);
+      else context.fillStyle = colours[name] ||= kindColour(tree.kinds[name], tree.names[name]);
+      if (node < zoom) context.globalAlpha = 0.45;
       context.fillRect(x, y, size > 3 ? size - 1 : size, ROW_HEIGHT - 1);
-      context.globalAlpha = 1;
+      if (node < zoom) context.globalAlpha = 1;
       const text = tree.names[name];
       if (text === selected && size > 3)
         context.strokeRect(x + 0.5, y + 0.5, size - 2, ROW_HEIGHT - 2);
@@ -165,21 +169,14 @@ export class FlameGraph {
       drawFrame(node, 0, width);
     }
     const lastRow = (scrolled + height) / ROW_HEIGHT;
-    /** In each row, how far the slivers that stand for narrower frames have been drawn. */
-    const covered = new Float64Array(tree.maxDepth + 1).fill(-1);
     for (let node = zoom; node < tree.end[zoom]; node++) {
       const x = (tree.left[node] - tree.left[zoom]) * scale;
       const size = tree.width[node] * scale;
-      const depth = tree.depth[node];
-      if (size >= NARROWEST_FRAME && depth <= lastRow) {
-        drawFrame(node, x, size);
-        continue;
-      }
-      if (size > 0 && x >= covered[depth]) {
-        drawFrame(node, x, NARROWEST_FRAME);
-        covered[depth] = x + NARROWEST_FRAME;
-      }
-      node = tree.end[node] - 1;
+      // Whole pixels are sharper and much quicker to fill, and bound the boxes in a row.
+      const pixels = Math.round(x + size) - Math.round(x);
+      if (pixels > 0) drawFrame(node, Math.round(x), pixels);
+      if (pixels === 0 || size < NARROWEST_PARENT || tree.depth[node] > lastRow)
+        node = tree.end[node] - 1;
     }
   }
 

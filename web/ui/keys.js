@@ -1,5 +1,5 @@
 /** Keys that work anywhere on the page, and the theme. */
-import { isDark } from "./colours.js";
+import { isDark, setTheme } from "./colours.js";
 import { byId, dialog } from "./dom.js";
 import { changeView, viewValue } from "./view.js";
 
@@ -61,7 +61,7 @@ export function connectTheme(redraw) {
   const usual = () => (system.matches ? "dark" : "light");
   /** @param {string} theme */
   const apply = (theme) => {
-    document.documentElement.dataset.theme = theme;
+    setTheme(theme);
     redraw();
   };
   // A saved page may be shown where it is denied storage, as in a CI system's sandboxed frame.

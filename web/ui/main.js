@@ -12,6 +12,7 @@ import {
   serverStatus,
   windowPairs,
 } from "./api.js";
+import { isDark } from "./colours.js";
 import { connectCoverage } from "./coverage.js";
 import { button, byId, element, messageOf } from "./dom.js";
 import { connectDownloads } from "./downloads.js";
@@ -20,9 +21,18 @@ import { rateUnit } from "./format.js";
 import { connectKeys, connectTheme } from "./keys.js";
 import { acceptLogin, showLogin } from "./login.js";
 import { ProfilePanes } from "./profile.js";
+import { remembering } from "./remember.js";
 import { connectSnapshots } from "./snapshot.js";
 import { Timeline } from "./timeline.js";
-import { FILTERS, changeView, followView, goToView, viewPairs, viewValue } from "./view.js";
+import {
+  FILTERS,
+  changeView,
+  followView,
+  goToView,
+  viewPairs,
+  viewSpan,
+  viewValue,
+} from "./view.js";
 import { connectWindowControls, showLatest, showWindowControls } from "./windows.js";
 
 const timeline = new Timeline();
@@ -127,16 +137,14 @@ const timelineFeed = new Feed("timeline-card", showTimeline, (error) => {
 });
 const profileFeed = new Feed("profile", showAnswer, showFailure);
 
+const drawTimeline = remembering((/** @type {string} */ _state) => timeline.draw());
+
 function redraw() {
-  timeline.draw();
   if (byId("profile").ariaBusy !== "true") panes.show();
+  drawTimeline(JSON.stringify([isDark(), viewSpan("window"), viewSpan("base")]));
 }
 
 function followServer() {
-  showWindowControls();
-  showFilters();
-  byId("snapshot").hidden = serverStatus.state === "file";
-  byId("snapshot-banner").hidden = !viewValue("recording");
   timelineFeed.follow("timeline", [
     ...rangePairs(),
     ...filterPairs(),
@@ -148,6 +156,10 @@ function followServer() {
     profileFeed.follow("diff", [...chosen, ...basePairs(), ["flame", "true"]]);
   else profileFeed.follow("flame", chosen);
   redraw();
+  showWindowControls();
+  showFilters();
+  byId("snapshot").hidden = serverStatus.state === "file";
+  byId("snapshot-banner").hidden = !viewValue("recording");
 }
 
 /** @param {string} name */

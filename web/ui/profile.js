@@ -6,27 +6,10 @@ import { connectDetails, showDetails } from "./details.js";
 import { byId, element, field, swatch } from "./dom.js";
 import { FlameGraph } from "./flame.js";
 import { formatAmount, formatRate, formatShare, formatSpan, spanOf } from "./format.js";
+import { remembering } from "./remember.js";
 import { showChanges, showFunctions } from "./table.js";
 import { Tree, functionRows, reshape, searchTest } from "./tree.js";
 import { changeView, toggleInView, viewValue } from "./view.js";
-
-/**
- * Runs `work` again only when its inputs differ from the last call's.
- * @template {unknown[]} Inputs
- * @template Result
- * @param {(...inputs: Inputs) => Result} work
- * @returns {(...inputs: Inputs) => Result}
- */
-function remembering(work) {
-  /** @type {{inputs: Inputs, result: Result} | undefined} */
-  let last;
-  return (...inputs) => {
-    if (!last || last.inputs.some((input, i) => input !== inputs[i])) {
-      last = { inputs, result: work(...inputs) };
-    }
-    return last.result;
-  };
-}
 
 /** @param {Envelope} answer */
 function summaryOf(answer) {
@@ -131,6 +114,7 @@ export class ProfilePanes {
     const { marked, nodes } = this.matchesOf(tree, search);
     const zoom = tree.find(viewValue("zoom"));
     this.matchingNodes = nodes;
+    this.graph.show({ answer, tree, whole, zoom, matches: marked, selected });
 
     const matched = nodes.reduce((sum, node) => sum + tree.total[node], 0);
     const found = nodes.length > 0 ? `${formatShare(matched / whole)} matches` : "No match";
@@ -140,12 +124,22 @@ export class ProfilePanes {
     byId("reset-zoom").hidden = zoom === 0;
     byId("clear-focus").hidden = !focus;
     byId("focus-name").textContent = `${inverted ? "Callers" : "Callees"} of ${focus}`;
-    byId("details").hidden = !selected;
-    byId("overview").hidden = Boolean(selected);
 
     this.headOnce(answer, isDark());
+
+    // The graph is what the eye is on, so it is painted first.
+    byId("side").ariaBusy = "true";
+    requestAnimationFrame(() => setTimeout(() => this.showSide()));
+  }
+
+  showSide() {
+    const { answer } = this;
+    const selected = viewValue("selected");
+    byId("side").ariaBusy = "false";
+    byId("details").hidden = !selected;
+    byId("overview").hidden = Boolean(selected);
+    if (!answer) return;
     if (selected) this.detailsOnce(answer, selected, isDark());
-    else this.tableOnce(answer, `${isDark()} ${viewValue("sort")} ${search}`);
-    this.graph.show({ answer, tree, whole, zoom, matches: marked, selected });
+    else this.tableOnce(answer, `${isDark()} ${viewValue("sort")} ${viewValue("search")}`);
   }
 }

@@ -44,7 +44,8 @@ export function functionCell({ name, kind }) {
 
 /** @param {number} change */
 function changeCell(change) {
-  return element("td", `number ${change > 0 ? "more" : "less"}`, formatChange(change));
+  const text = formatChange(change);
+  return element("td", `number ${text === "0" ? "muted" : change > 0 ? "more" : "less"}`, text);
 }
 
 /**

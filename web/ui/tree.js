@@ -227,32 +227,33 @@ export function functionRows(tree) {
  */
 export function neighbours(tree, name) {
   const marked = tree.markFunction(name);
-  /** @type {Map<number, number>[]} */
-  const [callers, callees] = [new Map(), new Map()];
-  /** @type {(totals: Map<number, number>, node: number, amount: number) => void} */
-  const add = (totals, node, amount) => {
-    totals.set(tree.name[node], (totals.get(tree.name[node]) ?? 0) + amount);
-  };
+  const { name: nameAt, depth, end, total } = tree;
+  const [callers, callees] = [0, 1].map(() => new Float64Array(tree.names.length));
   const sums = { self: 0, total: 0, base: 0 };
+  /** Along the present path: the name of the callee that is credited, or -1 in the function. */
+  const credited = new Int32Array(tree.maxDepth + 1);
   for (const outer of tree.outermost(marked)) {
-    sums.total += tree.total[outer];
+    sums.self += total[outer];
+    sums.total += total[outer];
     sums.base += tree.base?.[outer] ?? 0;
-    add(callers, tree.parent[outer], tree.total[outer]);
-    // Time belongs to the callee of the innermost call, so a deeper call takes its share back.
-    const owner = new Map([[outer, outer]]);
-    for (let node = outer; node < tree.end[outer]; node++) {
-      const parent = tree.parent[node];
-      const callee = marked[tree.name[parent]] ? node : (owner.get(parent) ?? node);
-      owner.set(node, callee);
-      if (marked[tree.name[node]]) sums.self += tree.selfOf(node);
-      else add(callees, callee, tree.selfOf(node));
+    callers[nameAt[tree.parent[outer]]] += total[outer];
+    credited[depth[outer]] = -1;
+    for (let node = outer + 1; node < end[outer]; node++) {
+      const above = credited[depth[node] - 1];
+      const here = marked[nameAt[node]] ? -1 : above < 0 ? nameAt[node] : above;
+      credited[depth[node]] = here;
+      if (here === above) continue;
+      // Either a call leaves the function, or a recursive one takes its share back.
+      const moved = above < 0 ? total[node] : -total[node];
+      callees[Math.max(here, above)] += moved;
+      sums.self -= moved;
     }
   }
-  /** @param {Map<number, number>} totals */
+  /** @param {Float64Array} totals */
   const ranked = (totals) =>
-    [...totals]
-      .map(([i, total]) => ({ name: tree.names[i], kind: tree.kinds[i], total }))
-      .filter((row) => row.total > 0)
+    [...totals.keys()]
+      .filter((i) => totals[i] > 0)
+      .map((i) => ({ name: tree.names[i], kind: tree.kinds[i], total: totals[i] }))
       .sort((a, b) => b.total - a.total);
   return { ...sums, callers: ranked(callers), callees: ranked(callees) };
 }

@@ -13,14 +13,14 @@
 
 export const FILTERS = [
   "comm",
-  "pid",
-  "exe",
-  "user",
   "unit",
   "container",
   "pod",
   "namespace",
+  "user",
   "thread",
+  "exe",
+  "pid",
   "build-id",
   "function",
 ];
