@@ -3,7 +3,7 @@
  * The sampler starts
  *     profd-keeper DB            the history's writer
  *     profd-keeper DB recording  a recording's writer: no roll-ups, retention or WAL left behind
- *     profd-server DB            with the descriptors of ServerFd
+ *     profd-server DB [again]    with the descriptors of ServerFd; "again" after the first start
  * and sends each MESSAGE_CONFIGURE first. A helper answers MESSAGE_READY, or MESSAGE_FAILED and
  * exits. It finishes its work and exits when its channel closes. One that dies is started again. */
 #pragma once

@@ -62,10 +62,11 @@ static int spawn(Helper *ret, void *userdata, GError **error) {
     int r = open_secrets(daemon, &secrets, error);
     if (r < 0)
         return r;
+    const char *again = daemon->server_settings ? "again" : NULL;
     g_free(daemon->server_settings);
     daemon->server_settings = describe_settings(daemon->config, &secrets);
     int fds[] = {daemon->socket_fd, secrets.fds[TOKEN], secrets.fds[CERTIFICATE], secrets.fds[KEY]};
-    HelperSpec spec = {.argv = (const char *[]){"profd-server", daemon->db, NULL},
+    HelperSpec spec = {.argv = (const char *[]){"profd-server", daemon->db, again, NULL},
                        .fds = fds,
                        .n_fds = G_N_ELEMENTS(fds),
                        .max_message = 1 << 16,

@@ -7,6 +7,19 @@
 #include "web/sampler.h"
 #include "web/tcp.h"
 
+/* A chunk is committed every ten seconds, even while nothing runs. */
+static bool history_has_stalled(const json_t *status) {
+    const json_t *controls = json_object_get(status, "controls");
+    const json_t *tiers = json_object_get(json_object_get(status, "storage"), "tiers");
+    const json_t *signs_of_life[] = {
+        json_object_get(status, "started"), json_object_get(json_array_get(tiers, 0), "end"),
+        json_object_get(json_array_get(controls, json_array_size(controls) - 1), "time")};
+    for (size_t i = 0; i < G_N_ELEMENTS(signs_of_life); i++)
+        if (json_integer_value(signs_of_life[i]) > clock_now(CLOCK_REALTIME) - MINUTE)
+            return false;
+    return true;
+}
+
 /* Anyone may ask, so the words are general. */
 static const char *ailment(const json_t *status) {
     const json_t *storage = json_object_get(status, "storage");
@@ -19,7 +32,7 @@ static const char *ailment(const json_t *status) {
     if (json_object_get(storage, "error") ||
         json_integer_value(json_object_get(storage, "backlog")))
         return "the history cannot be written";
-    return NULL;
+    return history_has_stalled(status) ? "nothing has been stored for a minute" : NULL;
 }
 
 static void reply_health(Request *request, json_t *status, int fd) {

@@ -1,4 +1,4 @@
-/* profd-server DB: started by profd, or by `profctl web --db`, as common/messages.h describes.
+/* profd-server DB [again]: started by profd or `profctl web --db`; see common/messages.h.
  *
  * Without a socket it serves DB as a file. Its parent is then profctl, which sends an empty
  * MESSAGE_CONTROL for each login link that it wants, and gets the link back as text. */
@@ -56,7 +56,7 @@ static void raise_descriptor_limit(void) {
     }
 }
 
-static int start(Program *program, GError **error) {
+static int start(Program *program, bool again, GError **error) {
     Server *server = &program->server;
     /* Before anything can reuse the numbers of those that are closed. */
     bool has_socket = fcntl(SERVER_SOCKET_FD, F_GETFD) >= 0;
@@ -65,6 +65,7 @@ static int start(Program *program, GError **error) {
     g_autofree char *key = take_text(SERVER_TLS_KEY_FD);
 
     server->config = config_new();
+    server->tcp = tcp_new(server);
     server->jobs = jobs_new();
     server->snapshots = snapshots_new();
     server->sampler = has_socket ? sampler_new(program->parent) : NULL;
@@ -77,7 +78,13 @@ static int start(Program *program, GError **error) {
         return fail(error, -r, "cannot enter the server's sandbox: %s", g_strerror(-r));
     r = access_new(token, &server->access, error);
     if (r >= 0)
-        r = tcp_start(server, g_steal_pointer(&cert), g_steal_pointer(&key), error);
+        r = tcp_start(server->tcp, g_steal_pointer(&cert), g_steal_pointer(&key), error);
+    /* A reload that brings a bad certificate must not take away the socket, which can mend it. */
+    if (r < 0 && again) {
+        tcp_give_up(server->tcp, (*error)->message);
+        g_clear_error(error);
+        r = server->access ? 0 : access_new(NULL, &server->access, error);
+    }
     if (r >= 0 && has_socket)
         r = listener_start(server, &(ListenerSpec){SERVER_SOCKET_FD, .on_socket = true}, error);
     return r;
@@ -108,7 +115,7 @@ static gboolean on_parent(int fd, GIOCondition condition, gpointer data) {
 
 int main(int argc, char **argv) {
     static Program program;
-    if (argc != 2 || fcntl(HELPER_CHANNEL_FD, F_GETFD) < 0) {
+    if (argc < 2 || fcntl(HELPER_CHANNEL_FD, F_GETFD) < 0) {
         log_error("this program is started by profd, not by hand");
         return 2;
     }
@@ -117,7 +124,7 @@ int main(int argc, char **argv) {
     program.server.db = argv[1];
     program.parent = channel_new(HELPER_CHANNEL_FD, MAX_MESSAGE_BYTES);
     g_autoptr(GError) error = NULL;
-    if (start(&program, &error) < 0) {
+    if (start(&program, argc > 2, &error) < 0) {
         send_text(program.parent, MESSAGE_FAILED, error->message);
         return 1;
     }

@@ -74,6 +74,12 @@ static int bind_and_serve(Tcp *tcp, GError **error) {
     return 0;
 }
 
+void tcp_give_up(Tcp *tcp, const char *problem) {
+    log_error("HTTP is off: %s", problem);
+    g_free(tcp->problem);
+    tcp->problem = g_strdup(problem);
+}
+
 static gboolean retry(gpointer data) {
     Tcp *tcp = data;
     g_autoptr(GError) error = NULL;
@@ -81,9 +87,7 @@ static gboolean retry(gpointer data) {
     if (r >= 0) {
         log_info("now listening on %s", tcp->url);
     } else if (r == -EINVAL) {
-        log_error("%s", error->message);
-        g_free(tcp->problem);
-        tcp->problem = g_strdup(error->message);
+        tcp_give_up(tcp, error->message);
     } else {
         tcp->retry_seconds = MIN(tcp->retry_seconds * 2, LONGEST_RETRY_SECONDS);
         g_timeout_add(tcp->retry_seconds * 1000, retry, tcp);
@@ -91,11 +95,22 @@ static gboolean retry(gpointer data) {
     return G_SOURCE_REMOVE;
 }
 
-int tcp_start(Server *server, char *tls_cert, char *tls_key, GError **error) {
-    const Config *config = server->config;
-    Tcp *tcp = server->tcp = g_new(Tcp, 1);
-    *tcp = (Tcp){server, tls_cert, tls_key, .retry_seconds = 1};
-    if (!config->listen || !strchr(config->listen, ':')) {
+Tcp *tcp_new(Server *server) {
+    Tcp *tcp = g_new(Tcp, 1);
+    *tcp = (Tcp){.server = server, .retry_seconds = 1};
+    return tcp;
+}
+
+static bool is_off(const Tcp *tcp) {
+    const char *listen = tcp->server->config->listen;
+    return !listen || !strchr(listen, ':');
+}
+
+int tcp_start(Tcp *tcp, char *tls_cert, char *tls_key, GError **error) {
+    const Config *config = tcp->server->config;
+    tcp->tls_cert = tls_cert;
+    tcp->tls_key = tls_key;
+    if (is_off(tcp)) {
         tcp->problem = g_strdup("HTTP is off; set listen=127.0.0.1:7763 in profd.conf");
         return 0;
     }
@@ -114,7 +129,7 @@ int tcp_start(Server *server, char *tls_cert, char *tls_key, GError **error) {
     if (r >= 0)
         return 0;
     /* Without a sampler, the port is all there is. */
-    if (r == -EINVAL || !server->sampler)
+    if (r == -EINVAL || !tcp->server->sampler)
         return fail(error, EINVAL, "%s", problem->message);
     tcp->problem = g_strdup(problem->message);
     log_warning("%s; sampling and profctl are not affected, and it will be tried again",
@@ -136,7 +151,7 @@ bool tcp_is_local(const Tcp *tcp) {
 }
 
 json_t *tcp_describe(const Tcp *tcp) {
-    if (!tcp->host)
+    if (is_off(tcp))
         return json_pack("{ss}", "listen", "off");
     return json_pack("{ss ss* ss*}", "listen", tcp->server->config->listen, "url", tcp->url,
                      "error", tcp->problem);

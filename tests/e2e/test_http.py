@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import re
+import select
 import socket
 import ssl
 import subprocess
@@ -64,6 +65,7 @@ def test_control_is_by_post_on_the_socket_and_health_follows_it(busy):
     try:
         health = busy.tcp.get("/healthz")
         assert health.status == 503 and "paused" in health.text
+        assert "\nprofd_sampling 0\n" in busy.tcp.get("/metrics").text
     finally:
         assert busy.local.post("resume").status == 200
     assert busy.tcp.get("/healthz").status == 200
@@ -117,24 +119,21 @@ def test_a_snapshot_in_any_format(busy):
 
 
 def test_a_snapshot_ends_early_with_its_data_or_when_its_client_goes(busy):
-    def recorders():
-        return len(busy.pids())
-    time.sleep(0.2)
-    idle = recorders()
+    before = set(busy.pids())
     waiting = busy.tcp.send("POST", "snapshot", pid=busy.spin.pid, duration="9m", id="mine")
-    wait_for(lambda: recorders() > idle, "the snapshot")
+    wait_for(lambda: set(busy.pids()) - before, "the snapshot")
     time.sleep(1)
     assert busy.tcp.post("snapshot/stop", id="another").status == 404
     assert busy.tcp.post("snapshot/stop", id="mine").status == 200
     assert receive(waiting).json["rows"][0]["name"] == "hot"
 
     crowd = [busy.tcp.send("POST", "snapshot", pid=busy.spin.pid, duration="9m", frequency=19,
-                           id=f"crowd{number}") for number in range(4)]
-    assert busy.tcp.post("snapshot", pid=busy.spin.pid, duration="9m").status == 503
+                           id="crowd") for _ in range(5)]
+    answered, _, _ = select.select([connection.sock for connection in crowd], [], [], 30)
+    assert answered[0].recv(12) == b"HTTP/1.1 503"
     for connection in crowd:
         connection.close()
-    wait_for(lambda: all(busy.tcp.post("snapshot", pid=busy.spin.pid, duration="0.1s").status == 200
-                         for _ in range(2)), "the abandoned snapshots to end")
+    wait_for(lambda: len(busy.pids()) <= len(before), "the abandoned snapshots to end")
 
 
 def test_profctl_host(busy, tmp_path):
@@ -260,6 +259,13 @@ def test_tls_and_a_shared_token(start_daemon, tmp_path):
         Client(daemon.url).get("/healthz")
     with pytest.raises(AssertionError, match="tls-cert and tls-key"):
         start_daemon(tls_cert=cert, tls_key=token)
+
+    good_key = key.read_text()
+    for content, expected in [("half written", "error"), (good_key, "url")]:
+        key.write_text(content)
+        daemon.ctl("reload")
+        wait_for(lambda: expected in daemon.json("status")["http"], "the reload")
+    assert client.get("/healthz").status == 200
 
 
 def test_a_query_is_stopped_at_its_limits(start_daemon):
