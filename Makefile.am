@@ -11,7 +11,7 @@ ARFLAGS = cr
 
 # Each layer brings those below it; --as-needed keeps unused libraries out of a program.
 COMMON_LAYER = libcommon.a $(BASE_LIBS) -lm
-PROFILE_LAYER = libprofile.a $(COMMON_LAYER) $(STORE_LIBS)
+PROFILE_LAYER = libprofile.a $(IBERTY_LIBS) $(COMMON_LAYER) $(STORE_LIBS)
 STORAGE_LAYER = libstorage.a $(PROFILE_LAYER)
 QUERY_LAYER = libquery.a $(STORAGE_LAYER)
 

@@ -17,6 +17,7 @@ PKG_CHECK_MODULES([ELF], [libelf libdw liblzma libzstd zlib])
 PKG_CHECK_MODULES([STORE], [sqlite3 libzstd zlib libprotobuf-c])
 PKG_CHECK_MODULES([HTTPD], [libmicrohttpd])
 PKG_CHECK_MODULES([CURL], [libcurl])
+PKG_CHECK_MODULES([CURSES], [ncursesw])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([make check needs cmocka])])
 AC_CHECK_LIB([iberty], [rust_demangle], [AC_SUBST([IBERTY_LIBS], [-liberty])],
              [AC_MSG_ERROR([libiberty is needed for demangling])])

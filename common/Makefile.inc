@@ -1,5 +1,6 @@
 noinst_LIBRARIES += libcommon.a
 libcommon_a_SOURCES = \
+	common/cgroup.c common/cgroup.h \
 	common/channel.c common/channel.h common/channel_event.c \
 	common/clock.h \
 	common/config.c common/config.h \

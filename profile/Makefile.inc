@@ -3,6 +3,7 @@ libprofile_a_SOURCES = profile/chunk.c profile/chunk.h profile/chunk_wire.c
 libprofile_a_SOURCES += profile/profile.c profile/profile.h profile/selection.c profile/selection.h
 libprofile_a_SOURCES += \
 	profile/call_tree.c profile/call_tree.h \
+	profile/demangle.c profile/demangle.h \
 	profile/diff.c profile/diff.h \
 	profile/formats.h profile/flame_write.c profile/folded_write.c profile/pprof_write.c \
 	profile/speedscope_write.c \

@@ -4,11 +4,7 @@
 #include <glib.h>
 #include <stdint.h>
 
-/* The descriptor of a cgroup v2 directory. */
-int cgroup_open(const char *path, GError **error);
-
-/* The directory of a running systemd unit; ".service" may be left off its name. */
-int cgroup_find_unit(const char *unit, char **ret_path, GError **error);
+#include "common/cgroup.h"
 
 /* Its path from the hierarchy's root, or NULL. */
 char *cgroup_path_of_id(uint64_t id);

@@ -5,7 +5,6 @@ libsymbols_a_SOURCES = \
 	daemon/symbols/debug_dir.c daemon/symbols/debug_dir.h \
 	daemon/symbols/debug_info.c daemon/symbols/debug_info.h \
 	daemon/symbols/debug_search.c daemon/symbols/debug_search.h \
-	daemon/symbols/demangle.c daemon/symbols/demangle.h \
 	daemon/symbols/dwarf_names.c daemon/symbols/dwarf_names.h \
 	daemon/symbols/dwarf_view.c daemon/symbols/dwarf_view.h \
 	daemon/symbols/elf_file.c daemon/symbols/elf_file.h \
@@ -27,7 +26,7 @@ libsymbols_a_SOURCES = \
 	daemon/symbols/plt.c \
 	daemon/symbols/unit_tree.c daemon/symbols/unit_tree.h \
 	daemon/symbols/unwind_ranges.c
-SYMBOLS_LAYER = libsymbols.a $(ELF_LIBS) $(IBERTY_LIBS) $(PROFILE_LAYER)
+SYMBOLS_LAYER = libsymbols.a $(ELF_LIBS) $(PROFILE_LAYER)
 
 pkglibexec_PROGRAMS += profd-worker
 profd_worker_SOURCES = daemon/worker/main.c
@@ -40,7 +39,7 @@ profd_keeper_SOURCES = \
 	daemon/keeper/main.c \
 	daemon/keeper/sampler_link.c daemon/keeper/sampler_link.h \
 	daemon/keeper/user_frames.c daemon/keeper/user_frames.h
-profd_keeper_LDADD = libsymbols.a $(IBERTY_LIBS) $(STORAGE_LAYER)
+profd_keeper_LDADD = libsymbols.a $(STORAGE_LAYER)
 
 pkglibexec_PROGRAMS += profd-debuginfod
 profd_debuginfod_SOURCES = daemon/symbols/debuginfod_main.c
@@ -68,4 +67,4 @@ demangle_test_LDADD = $(SYMBOLS_LAYER) $(CMOCKA_LIBS)
 functions_test_SOURCES = tests/unit/functions_test.c
 functions_test_LDADD = $(SYMBOLS_LAYER) $(CMOCKA_LIBS)
 kernel_frames_test_SOURCES = tests/unit/kernel_frames_test.c daemon/keeper/kernel_frames.c
-kernel_frames_test_LDADD = libsymbols.a $(IBERTY_LIBS) $(STORAGE_LAYER) $(CMOCKA_LIBS)
+kernel_frames_test_LDADD = libsymbols.a $(STORAGE_LAYER) $(CMOCKA_LIBS)

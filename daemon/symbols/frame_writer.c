@@ -1,6 +1,6 @@
 #include "daemon/symbols/frame_writer.h"
 
-#include "daemon/symbols/demangle.h"
+#include "profile/demangle.h"
 
 typedef struct {
     StringId symbol, name, full;

@@ -4,8 +4,8 @@
 
 #include "common/string_pool.h"
 #include "daemon/symbols/address_sort.h"
-#include "daemon/symbols/demangle.h"
 #include "daemon/symbols/unit_tree.h"
+#include "profile/demangle.h"
 
 /* An offset into the index's text. 0 is the empty string. */
 typedef uint32_t Text;

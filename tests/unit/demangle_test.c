@@ -4,7 +4,7 @@
 
 #include <cmocka.h>
 
-#include "daemon/symbols/demangle.h"
+#include "profile/demangle.h"
 
 static void gives_short_and_full_names(void **state) {
     static const char *const cases[][3] = {

@@ -1,4 +1,4 @@
-#include "daemon/symbols/demangle.h"
+#include "profile/demangle.h"
 
 #define HAVE_DECL_BASENAME 1 /* Or libiberty declares its own. */
 #include <libiberty/demangle.h>
