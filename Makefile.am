@@ -24,7 +24,7 @@ TESTS =
 BUILT_SOURCES =
 dist_man_MANS =
 CLEANFILES = $(BUILT_SOURCES)
-EXTRA_DIST = LICENSE bootstrap docs tests/e2e tests/bench tests/workloads
+EXTRA_DIST = LICENSE bootstrap scripts docs tests/run tests/count_results.py tests/packages tests/e2e tests/bench tests/workloads
 
 include common/Makefile.inc
 include profile/Makefile.inc
@@ -35,3 +35,16 @@ include ctl/Makefile.inc
 include daemon/symbols/Makefile.inc
 include daemon/Makefile.inc
 include systemd/Makefile.inc
+
+# For tests/run.
+.PHONY: check-programs list-tests tidy
+check-programs: all
+	@$(MAKE) $(AM_MAKEFLAGS) $(check_PROGRAMS)
+list-tests:
+	@echo $(TESTS)
+
+TIDY_SOURCES = $(filter-out %.pb-c.c,$(filter %.c,$(sort $(SOURCES)))) \
+	$(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/tests/workloads/*.c))
+tidy: $(addsuffix .tidy,$(TIDY_SOURCES))
+%.tidy: %
+	clang-tidy --quiet $< -- -std=gnu11 $(DEFS) $(AM_CPPFLAGS)
