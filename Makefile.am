@@ -34,6 +34,7 @@ include web/Makefile.inc
 include ctl/Makefile.inc
 include daemon/symbols/Makefile.inc
 include daemon/Makefile.inc
+include daemon/runtime/Makefile.inc
 include systemd/Makefile.inc
 
 # For tests/run.

@@ -59,6 +59,10 @@ static uint32_t add_stack(Bucket *bucket, const Walk *walk) {
     uint32_t node = CHUNK_NO_NODE;
     for (unsigned i = walk->frames->len; i-- > 0;) {
         const UserFrame *user = &g_array_index(walk->frames, UserFrame, i);
+        if (user->named) {
+            node = chunk_add_node(chunk, node, named_frame_add_to(user->named, chunk));
+            continue;
+        }
         uint32_t frame = chunk_add_frame(chunk, image_of(bucket, user->file), user->offset);
         if (user->file->state == FILE_GENERATED)
             chunk_frame(chunk, frame)->naming = NAMING_STRIPPED;

@@ -28,8 +28,14 @@ struct Collector {
     CollectorCounts counts;
 };
 
+static void frame_clear(gpointer frame) {
+    named_frame_unref(((UserFrame *)frame)->named);
+}
+
 static GArray *frames_new(void) {
-    return g_array_sized_new(FALSE, FALSE, sizeof(UserFrame), 32);
+    GArray *frames = g_array_sized_new(FALSE, FALSE, sizeof(UserFrame), 32);
+    g_array_set_clear_func(frames, frame_clear);
+    return frames;
 }
 
 Collector *collector_new(const CollectorSettings *settings) {

@@ -211,13 +211,13 @@ static int build(Sampler *sampler, GError **error) {
                                settings->accounts.worker_group, resume_soon, sampler);
     sampler->tracker = tracker_new(sampler->files, sampler->jobs, catch_up, sampler);
     sampler->attributions = attributions_new(sampler->jobs, config->pod_log_dir);
-    sampler->collector =
-        collector_new(&(CollectorSettings){{sampler->files, sampler->tracker, sampler->rules},
-                                           sampler->attributions,
-                                           settings->is_recording,
-                                           on_chunk,
-                                           on_stack_limit,
-                                           sampler});
+    sampler->collector = collector_new(
+        &(CollectorSettings){{sampler->files, sampler->tracker, sampler->rules, sampler->jobs},
+                             sampler->attributions,
+                             settings->is_recording,
+                             on_chunk,
+                             on_stack_limit,
+                             sampler});
     sampler->keeper = keeper_link_new(
         &(KeeperSettings){settings->loop, settings->config, settings->db, settings->is_recording,
                           settings->accounts, sampler->files, on_committed, sampler});

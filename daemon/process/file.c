@@ -90,6 +90,7 @@ static void file_free(Files *files, File *file) {
     close_descriptors(files, file);
     g_free((char *)file->id.path);
     g_free(file->build_id);
+    g_free(file->symbols);
     g_free(file);
 }
 

@@ -35,6 +35,8 @@ struct File {
     int64_t checked_at, content_since;
     File *successor; /* What the same inode held from successor->content_since on. */
     bool killed_worker;
+    bool awaits_symbols;
+    RulesSymbols *symbols; /* Those that a language runtime asked for. */
 
     int64_t used_at;
     uint64_t bucket;       /* The last bucket that has a frame of it, */

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "daemon/runtime/runtime.h"
 
 /* After a loss, a process's mappings are read no more often than this. */
 #define REREAD_INTERVAL SECOND
@@ -32,6 +33,7 @@ void process_unref(Process *process) {
         space_unref(process->space);
         file_unref(process->exe);
         attribution_unref(process->attribution);
+        process_runtimes_free(process->runtimes);
         g_free(process);
         process = previous;
     }
@@ -206,6 +208,7 @@ static void start_afresh(Tracker *tracker, Process *process) {
     process->space = space_new(origin_new(process->pid));
     process->own_origin = process->space->origin;
     file_unref(g_steal_pointer(&process->exe));
+    process_runtimes_free(g_steal_pointer(&process->runtimes));
     process->epoch = tracker->epoch;
     process->has_threads = true;
     process->described_at = 0;

@@ -7,6 +7,8 @@
 
 enum { COMM_SIZE = 16 };
 
+typedef struct ProcessRuntimes ProcessRuntimes;
+
 /* One program in one process: exec starts another. */
 typedef struct Process Process;
 struct Process {
@@ -33,6 +35,7 @@ struct Process {
     Attribution *attribution;
     const File *unreachable; /* A file that could not be opened through it. Only compared. */
     uint32_t stack_limit;
+    ProcessRuntimes *runtimes;
 };
 
 typedef struct Tracker Tracker;

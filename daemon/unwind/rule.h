@@ -57,10 +57,11 @@ enum { RULE_WINDOW_SIZE = 1024 };
 
 /* The message's id is the file's number. Replies come in the order of the requests. */
 typedef enum {
-    RULES_OPEN = 1,  /* With a descriptor -> RulesIdentity */
-    RULES_ADD_DEBUG, /* With a descriptor; ignored if its build ID differs -> nothing in it */
-    RULES_ASK,       /* uint64_t questions -> for each a uint32_t count, then that many rows */
-    RULES_CLOSE,     /* Not answered. */
+    RULES_OPEN = 1,     /* With a descriptor -> RulesIdentity */
+    RULES_ADD_DEBUG,    /* With a descriptor; ignored if its build ID differs -> nothing in it */
+    RULES_ASK,          /* uint64_t questions -> for each a uint32_t count, then that many rows */
+    RULES_CLOSE,        /* Not answered. */
+    RULES_FIND_SYMBOLS, /* NUL-terminated names -> RulesSymbols */
 } RulesMessage;
 
 /* A row is a uint16_t, its start within the window, and a Rule. It ends where the next starts. */
@@ -71,3 +72,18 @@ typedef struct {
     char build_id[132];
     char debuglink[256];
 } RulesIdentity;
+
+enum { RULES_MAX_SYMBOLS = 48, RULES_MAX_SEGMENTS = 4 };
+
+typedef struct {
+    uint64_t address, size; /* The file's own address; 0 if it has no such symbol. */
+} RulesSymbol;
+
+typedef struct {
+    uint64_t address, end_offset, offset;
+} RulesSegment;
+
+typedef struct {
+    RulesSymbol symbols[RULES_MAX_SYMBOLS];
+    RulesSegment code[RULES_MAX_SEGMENTS];
+} RulesSymbols;

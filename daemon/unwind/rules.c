@@ -46,8 +46,11 @@ Rules *rules_new(sd_event *loop, Files *files, uid_t uid, gid_t gid,
 }
 
 static void request_free(gpointer data) {
-    file_unref(((Request *)data)->file);
-    g_free(data);
+    Request *request = data;
+    if (request->type == RULES_FIND_SYMBOLS)
+        request->file->awaits_symbols = false;
+    file_unref(request->file);
+    g_free(request);
 }
 
 static void drop_questions(Rules *rules) {
@@ -98,6 +101,11 @@ static bool take_reply(Rules *rules, const Request *request, const Message *repl
         identity.debuglink[sizeof(identity.debuglink) - 1] = '\0';
         files_identified(rules->files, request->file, &identity);
     }
+    if (request->type == RULES_FIND_SYMBOLS) {
+        if (reply->size != sizeof(RulesSymbols))
+            return false;
+        request->file->symbols = g_memdup2(reply->data, reply->size);
+    }
     for (unsigned i = 0; i < request->n_questions; i++)
         if (!rule_cache_add(rules->cache, request->key, request->questions[i], &cursor))
             return false;
@@ -130,9 +138,9 @@ int rules_start(Rules *rules, GError **error) {
     return r;
 }
 
-static void send_request(Rules *rules, RulesMessage type, File *file, const uint64_t *questions,
-                         unsigned n_questions, int fd) {
-    size_t size = n_questions * sizeof(uint64_t);
+static void send_request(Rules *rules, RulesMessage type, File *file, const void *questions,
+                         size_t size, int fd) {
+    unsigned n_questions = type == RULES_ASK ? size / sizeof(uint64_t) : 0;
     Request *request = g_malloc(sizeof(Request) + size);
     *request = (Request){type, file_ref(file), file->key, n_questions};
     if (size > 0)
@@ -192,9 +200,33 @@ void rules_send_questions(Rules *rules) {
         GArray *questions = file->questions;
         for (unsigned at = 0; at < questions->len; at += MAX_QUESTIONS_PER_REQUEST)
             send_request(rules, RULES_ASK, file, &g_array_index(questions, uint64_t, at),
-                         MIN(questions->len - at, MAX_QUESTIONS_PER_REQUEST), -1);
+                         MIN(questions->len - at, MAX_QUESTIONS_PER_REQUEST) * sizeof(uint64_t),
+                         -1);
     }
     drop_questions(rules);
+}
+
+const RulesSymbols *rules_find_symbols(Rules *rules, File *file, const char *const *names) {
+    if (file->symbols || file->awaits_symbols)
+        return file->symbols;
+    g_autoptr(GString) list = g_string_new(NULL);
+    for (; names && *names; names++)
+        g_string_append_len(list, *names, (gssize)strlen(*names) + 1);
+    file->awaits_symbols = true;
+    send_request(rules, RULES_FIND_SYMBOLS, file, list->str, list->len, -1);
+    return NULL;
+}
+
+void rules_symbols_place(const RulesSymbols *found, uint64_t start, uint64_t offset,
+                         Word *ret_addresses, Word *ret_sizes) {
+    const RulesSegment *code = found->code;
+    while (code < found->code + RULES_MAX_SEGMENTS - 1 && offset >= code->end_offset)
+        code++;
+    uint64_t bias = start - offset + code->offset - code->address;
+    for (size_t i = 0; i < RULES_MAX_SYMBOLS; i++) {
+        ret_addresses[i] = found->symbols[i].address ? found->symbols[i].address + bias : 0;
+        ret_sizes[i] = found->symbols[i].size;
+    }
 }
 
 void rules_check_deadline(Rules *rules) {

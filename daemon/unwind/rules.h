@@ -22,5 +22,12 @@ void rules_close(Rules *rules, File *file);
 const Rule *rules_find(Rules *rules, File *file, uint64_t offset, bool after_call);
 void rules_send_questions(Rules *rules);
 
+/* NULL until the worker has answered. A ready file is always asked for the same names, which end
+ * with NULL. */
+const RulesSymbols *rules_find_symbols(Rules *rules, File *file, const char *const *names);
+/* Where they are in a process that has the file's code at `offset` mapped at `start`. */
+void rules_symbols_place(const RulesSymbols *found, uint64_t start, uint64_t offset,
+                         Word *ret_addresses, Word *ret_sizes);
+
 /* Replaces a worker that hangs. To be called about once a second. */
 void rules_check_deadline(Rules *rules);

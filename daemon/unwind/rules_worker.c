@@ -5,6 +5,7 @@
 #include "daemon/symbols/elf_file.h"
 #include "daemon/unwind/cfi_rules.h"
 #include "daemon/unwind/code_rules.h"
+#include "daemon/unwind/symbol_search.h"
 
 enum {
     /* Compilers write about a tenth as much .eh_frame as code. */
@@ -159,6 +160,13 @@ static void add_debug(Source *source, int fd) {
         source->debug = g_steal_pointer(&file);
 }
 
+static void find_symbols(const Source *source, const Message *request, GByteArray *out) {
+    RulesSymbols found = {0};
+    if (source)
+        symbol_search(source->binary, request->data, request->size, &found);
+    g_byte_array_append(out, (const void *)&found, sizeof(found));
+}
+
 int rules_serve(Channel *channel) {
     g_autoptr(GHashTable) sources = g_hash_table_new_full(NULL, NULL, NULL, source_free);
     Message request;
@@ -173,6 +181,8 @@ int rules_serve(Channel *channel) {
             open_source(sources, &request, out);
         else if (request.type == RULES_ADD_DEBUG)
             add_debug(g_hash_table_lookup(sources, number), request.fd);
+        else if (request.type == RULES_FIND_SYMBOLS)
+            find_symbols(g_hash_table_lookup(sources, number), &request, out);
         else
             answer(g_hash_table_lookup(sources, number), &request, out);
         /* The sampler blames the oldest unanswered request for a hang, so nothing may be queued. */

@@ -1,5 +1,6 @@
 #include "daemon/unwind/unwinder.h"
 
+#include "daemon/runtime/runtime.h"
 #include "daemon/unwind/step.h"
 
 /* Not an end: the walk must wait. */
@@ -48,8 +49,17 @@ static StackEnd await_file(const Unwinder *unwinder, Walk *walk, const Mapping *
     return file->state == FILE_BAD ? STACK_CUT_BAD_FILE : STACK_WHOLE;
 }
 
+bool unwind_awaits_mappings(const Unwinder *unwinder, const Walk *walk) {
+    return await_origin(unwinder, walk) == WAITING;
+}
+
+bool unwind_awaits_file(const Unwinder *unwinder, Walk *walk, const Mapping *mapping, File *file) {
+    return await_file(unwinder, walk, mapping, file) == WAITING;
+}
+
 static void add_frame(Walk *walk, File *file, uint64_t offset) {
-    g_array_append_vals(walk->frames, &(UserFrame){file, offset}, 1);
+    g_array_append_vals(walk->frames,
+                        &(UserFrame){file, offset, NULL, walk->sample.registers.value[REG_SP]}, 1);
 }
 
 /* A frame pointer that leads outside all code was some other value. */
@@ -98,6 +108,11 @@ static StackEnd walk_frames(const Unwinder *unwinder, Walk *walk, bool give_up) 
         StackEnd end =
             file->state == FILE_READY ? STACK_WHOLE : await_file(unwinder, walk, mapping, file);
         if (end == STACK_WHOLE && file->state == FILE_GENERATED) {
+            RuntimeStep step = runtimes_step(unwinder, walk, give_up);
+            if (step == RUNTIME_WAIT || step == RUNTIME_ENDED)
+                return step == RUNTIME_WAIT ? WAITING : walk->end;
+            if (step == RUNTIME_STEPPED)
+                continue;
             add_frame(walk, file, 0);
             if ((end = follow_frame_pointer(walk, STACK_CUT_JIT)) != STACK_WHOLE)
                 return end;

@@ -4,17 +4,21 @@
 
 #include "daemon/capture/sample.h"
 #include "daemon/process/tracker.h"
+#include "daemon/runtime/named_frame.h"
 #include "daemon/unwind/rules.h"
 
 typedef struct {
     Files *files;
     Tracker *tracker;
     Rules *rules;
+    Jobs *jobs;
 } Unwinder;
 
 typedef struct {
-    File *file;      /* Kept by the walk's space. */
-    uint64_t offset; /* For a caller, that of the return address minus one. */
+    File *file;        /* Kept by the walk's space. */
+    uint64_t offset;   /* For a caller, that of the return address minus one. */
+    NamedFrame *named; /* Owned. A frame has either this or a file. */
+    Word sp;
 } UserFrame;
 
 typedef struct {
@@ -29,3 +33,7 @@ typedef struct {
 
 /* True once the walk has ended, with `end` set. With `give_up` it always ends. */
 bool unwind(const Unwinder *unwinder, Walk *walk, bool give_up);
+
+/* For runtimes. Each asks for what it is about, and is true while that is on its way. */
+bool unwind_awaits_mappings(const Unwinder *unwinder, const Walk *walk);
+bool unwind_awaits_file(const Unwinder *unwinder, Walk *walk, const Mapping *mapping, File *file);

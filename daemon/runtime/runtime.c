@@ -1,0 +1,103 @@
+#include "daemon/runtime/runtime.h"
+
+#include <sys/uio.h>
+
+#include "daemon/runtime/perf_map.h"
+
+/* In the order in which they are asked. */
+static const Runtime *const runtimes[] = {
+    &perf_map_runtime,
+};
+enum { N_RUNTIMES = G_N_ELEMENTS(runtimes) };
+
+struct ProcessRuntimes {
+    struct {
+        bool is_settled;
+        unsigned n_mappings_searched;
+        void *state;
+    } slots[N_RUNTIMES];
+};
+
+void process_runtimes_free(ProcessRuntimes *attached) {
+    for (size_t i = 0; attached && i < N_RUNTIMES; i++)
+        if (attached->slots[i].state && runtimes[i]->detach)
+            runtimes[i]->detach(attached->slots[i].state);
+    g_free(attached);
+}
+
+void walk_add_named(Walk *walk, NamedFrame *frame) {
+    g_array_append_vals(
+        walk->frames, &(UserFrame){.named = frame, .sp = walk->sample.registers.value[REG_SP]}, 1);
+}
+
+bool runtime_read(uint32_t pid, Word address, void *into, size_t size) {
+    return process_vm_readv((pid_t)pid, &(struct iovec){into, size}, 1,
+                            &(struct iovec){(void *)address, size}, 1, 0) == (ssize_t)size;
+}
+
+static const Space *beneath(const Space *space) {
+    return space->origin ? space->origin->space : NULL;
+}
+
+static unsigned count_mappings(const Space *space) {
+    unsigned count = 0;
+    for (; space; space = beneath(space))
+        count += space->length;
+    return count;
+}
+
+static const Mapping *find_claimed(const Runtime *runtime, const Space *space) {
+    for (; space; space = beneath(space))
+        for (unsigned i = 0; i < space->length; i++)
+            if (space->mappings[i].file->id.inode && runtime->claims(space->mappings[i].file))
+                return &space->mappings[i];
+    return NULL;
+}
+
+/* False while the walk must wait for that. */
+static bool attach(const Unwinder *unwinder, Walk *walk, size_t number) {
+    const Runtime *runtime = runtimes[number];
+    __auto_type slot = &walk->process->runtimes->slots[number];
+    Word addresses[RULES_MAX_SYMBOLS] = {0}, sizes[RULES_MAX_SYMBOLS] = {0};
+    RuntimeSighting sighting = {unwinder, walk, NULL, addresses, sizes};
+    if (runtime->claims) {
+        if (unwind_awaits_mappings(unwinder, walk))
+            return false;
+        unsigned n_mappings = count_mappings(walk->space);
+        const Mapping *mapping =
+            n_mappings == slot->n_mappings_searched ? NULL : find_claimed(runtime, walk->space);
+        if (!mapping) {
+            slot->n_mappings_searched = n_mappings;
+            return true;
+        }
+        File *file = files_content_at(unwinder->files, mapping->file, walk->sample.time);
+        if (unwind_awaits_file(unwinder, walk, mapping, file))
+            return false;
+        if (file->state != FILE_READY)
+            return true;
+        const RulesSymbols *found = rules_find_symbols(unwinder->rules, file, runtime->symbols);
+        if (!found)
+            return false;
+        rules_symbols_place(found, mapping->start, mapping->offset, addresses, sizes);
+        sighting.file = file;
+    }
+    slot->state = runtime->attach(&sighting);
+    slot->is_settled = true;
+    return true;
+}
+
+RuntimeStep runtimes_step(const Unwinder *unwinder, Walk *walk, bool give_up) {
+    if (!walk->process->runtimes)
+        walk->process->runtimes = g_new0(ProcessRuntimes, 1);
+    RuntimeStep step = RUNTIME_PASS;
+    for (size_t i = 0; i < N_RUNTIMES && step == RUNTIME_PASS; i++) {
+        __auto_type slot = &walk->process->runtimes->slots[i];
+        if (!runtimes[i]->step)
+            continue;
+        if (!slot->is_settled && !attach(unwinder, walk, i) && !give_up)
+            return RUNTIME_WAIT;
+        if (slot->state)
+            step = runtimes[i]->step(slot->state, walk, give_up);
+    }
+    return step;
+}

@@ -1,0 +1,34 @@
+#include "daemon/unwind/symbol_search.h"
+
+static void search_table(Elf *elf, Elf_Scn *section, const GElf_Shdr *header, GHashTable *wanted) {
+    Elf_Data *table = elf_getdata(section, NULL);
+    GElf_Sym symbol;
+    for (int i = 0; table && g_hash_table_size(wanted) && gelf_getsym(table, i, &symbol); i++) {
+        const char *name = elf_strptr(elf, header->sh_link, symbol.st_name);
+        RulesSymbol *found = name ? g_hash_table_lookup(wanted, name) : NULL;
+        if (!found || symbol.st_shndx == SHN_UNDEF)
+            continue;
+        *found = (RulesSymbol){symbol.st_value, symbol.st_size};
+        g_hash_table_remove(wanted, name);
+    }
+}
+
+void symbol_search(const ElfFile *file, const char *names, size_t size, RulesSymbols *ret) {
+    g_autoptr(GHashTable) wanted = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t at = 0, i = 0; at < size && i < RULES_MAX_SYMBOLS; at += strlen(names + at) + 1)
+        g_hash_table_insert(wanted, (char *)names + at, &ret->symbols[i++]);
+    static const char *const tables[] = {".dynsym", ".symtab"};
+    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++) {
+        GElf_Shdr header;
+        Elf_Scn *section = elf_file_section(file, tables[i], &header);
+        if (section)
+            search_table(elf_file_elf(file), section, &header, wanted);
+    }
+    const GArray *segments = elf_file_segments(file);
+    for (unsigned i = 0, n = 0; i < segments->len && n < RULES_MAX_SEGMENTS; i++) {
+        const ElfSegment *segment = &g_array_index(segments, ElfSegment, i);
+        if (segment->executable)
+            ret->code[n++] =
+                (RulesSegment){segment->address, segment->offset + segment->size, segment->offset};
+    }
+}

@@ -1,0 +1,8 @@
+/* What the rules worker finds in a file for the language runtimes. */
+#pragma once
+
+#include "daemon/symbols/elf_file.h"
+#include "daemon/unwind/rule.h"
+
+/* `names` are NUL-terminated, one after another. */
+void symbol_search(const ElfFile *file, const char *names, size_t size, RulesSymbols *ret);
