@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "common/clock.h"
 #include "common/error.h"
@@ -39,6 +40,50 @@ static int as_listen(const char *text, void *field, GError **error) {
     if (!colon || colon == text || !g_ascii_string_to_unsigned(colon + 1, 10, 0, 65535, NULL, NULL))
         return fail(error, EINVAL, "'%s' is not ADDR:PORT, such as 127.0.0.1:7763, or off", text);
     return as_text(text, field, error);
+}
+
+/* A wrong URL may hold a password, so it is not repeated. */
+static int as_server(const char *text, void *field, GError **error) {
+    if (*text && !g_regex_match_simple("\\Ahttps?://[^\\s@?#/\"]+(/[^\\s@?#\"]*)?"
+                                       "(\\?database=[A-Za-z_]\\w*)?\\z",
+                                       text, G_REGEX_CASELESS | G_REGEX_RAW, 0))
+        return fail(error, EINVAL,
+                    "give a URL such as https://db.example.org:8443, with no user or password: "
+                    "those go in the file that fleet-credentials names");
+    return as_text(text, field, error);
+}
+
+static int as_name(const char *text, void *field, GError **error) {
+    if (!g_regex_match_simple("\\A[\\w.:-]{0,253}\\z", text, G_REGEX_RAW, 0))
+        return fail(error, EINVAL, "'%s' is not a name of letters, digits and . : _ -", text);
+    return as_text(text, field, error);
+}
+
+static int compare_texts(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static int as_labels(const char *text, void *field, GError **error) {
+    enum { MAX_LABELS = 16 };
+    g_auto(GStrv) pairs = g_regex_split_simple("(?<![=\\s])\\s*,\\s*|(?<![=\\s])\\s+(?![=\\s])",
+                                               text, G_REGEX_RAW, 0);
+    unsigned n = g_strv_length(pairs);
+    qsort(pairs, n, sizeof(char *), compare_texts);
+    g_autoptr(GString) sorted = g_string_new(NULL);
+    for (unsigned i = 0; i < n; i++) {
+        if (!*g_strstrip(pairs[i]))
+            continue;
+        g_auto(GStrv) parts = g_regex_split_simple(
+            "\\A([A-Za-z]\\w{0,31}) *= *([\\w.:/+@-]{1,63})\\z", pairs[i], G_REGEX_RAW, 0);
+        if (g_strv_length(parts) < 3 || n > MAX_LABELS)
+            return fail(error, EINVAL, "'%s' is not up to %d labels such as region=eu,role=web",
+                        text, MAX_LABELS);
+        g_autofree char *key = g_strconcat(",", parts[1], "=", NULL);
+        if (strstr(sorted->str, key))
+            return fail(error, EINVAL, "the label %s is given twice", parts[1]);
+        g_string_append(g_string_append(sorted, key), parts[2]);
+    }
+    return as_text(sorted->str + (sorted->len > 0), field, error);
 }
 
 static int as_switch(const char *text, void *field, GError **error) {
@@ -107,7 +152,22 @@ const ConfigKey config_keys[] = {
     {"query-timeout", "DUR", "The longest that the server works on one query", "60s", as_duration,
      AT(query_timeout), SECOND, DAY},
     {"query-memory", "SIZE", "The most memory that the server gives one query", "1G", as_size,
-     AT(query_memory), 16 << 20, INT32_MAX * INT64_C(32)},
+     AT(query_memory), 16 << 20, INT32_MAX *INT64_C(32)},
+    {"fleet", "URL", "Push the history to this ClickHouse server", "", as_server, AT(fleet), ANY},
+    {"pyroscope", "URL", "Push it to this Pyroscope server instead", "", as_server, AT(pyroscope),
+     ANY},
+    {"pyroscope-tenant", "NAME", "The tenant, for a Pyroscope that has several", "", as_name,
+     AT(pyroscope_tenant), ANY},
+    {"fleet-credentials", "FILE", "Holds USER:PASSWORD for either server", "", as_text,
+     AT(fleet_credentials), ANY},
+    {"fleet-ca", "FILE", "PEM certificates to trust in place of the system's", "", as_text,
+     AT(fleet_ca), ANY},
+    {"fleet-interval", "DUR", "The time between pushes", "60s", as_duration, AT(fleet_interval),
+     SECOND, 10 * MINUTE},
+    {"host-name", "NAME", "This host's name in the fleet, in place of the kernel's", "", as_name,
+     AT(host_name), ANY},
+    {"labels", "LIST", "This host's labels in the fleet: region=eu,role=web", "", as_labels,
+     AT(labels), ANY},
     {0},
 };
 

@@ -24,6 +24,10 @@ typedef struct {
     int64_t snapshot_max_frequency, snapshot_max_duration;
     int64_t query_timeout, query_memory;
 
+    char *fleet, *pyroscope, *pyroscope_tenant, *fleet_credentials, *fleet_ca;
+    char *host_name, *labels; /* Labels are sorted: "region=eu,role=web". */
+    int64_t fleet_interval;
+
     GKeyFile *presets; /* One group for each [preset NAME]. */
 } Config;
 

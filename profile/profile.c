@@ -16,6 +16,7 @@ Profile *profile_new(void) {
         .labels = TABLE_SET_OF(ProfileLabels),
         .samples = TABLE_OF(ProfileSample, count),
         .totals = TABLE_OF(ProfileTotal, self_count),
+        .hosts = {.row_size = sizeof(ProfileHost), .key_size = sizeof(StringId)},
         .detail = DETAIL_STACKS,
         .period = 1,
         .events = g_array_new(FALSE, FALSE, sizeof(StringId)),
@@ -35,6 +36,7 @@ void profile_free(Profile *profile) {
     table_clear(&profile->labels);
     table_clear(&profile->samples);
     table_clear(&profile->totals);
+    table_clear(&profile->hosts);
     g_array_unref(profile->events);
     g_array_unref(profile->spans);
     g_array_unref(profile->slot_durations);
@@ -238,6 +240,13 @@ void profile_append_folded(const Profile *profile, const char *comm, uint32_t no
         if (function->kind == IMAGE_KERNEL)
             g_string_append(line, "_[k]");
     }
+}
+
+int64_t profile_host_time(const Profile *profile) {
+    int64_t sum = 0;
+    for (uint32_t i = 0; i < profile->hosts.length; i++)
+        sum += profile_host(profile, i)->duration;
+    return sum ?: profile->duration;
 }
 
 size_t profile_bytes(const Profile *profile) {

@@ -72,6 +72,11 @@ typedef struct {
     uint64_t unnamed_weight; /* Whose leaf has no name. Not known with DETAIL_TOTALS. */
 } ProfileCoverage;
 
+typedef struct {
+    StringId name;
+    int64_t duration; /* How long it sampled within the window. */
+} ProfileHost;
+
 typedef enum {
     EMPTY_NOT,
     EMPTY_NO_HISTORY, /* Nothing is stored at all. */
@@ -85,6 +90,7 @@ typedef struct {
     StringPool *strings;
     Table functions, frames, nodes, labels, samples;
     Table totals; /* With DETAIL_FUNCTIONS, or after profile_sum_functions(). */
+    Table hosts;  /* In a fleet: those that pass the filters. */
     Detail detail;
     uint32_t by;
 
@@ -123,6 +129,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Profile, profile_free)
 #define profile_labels(profile, number) table_at(&(profile)->labels, ProfileLabels, number)
 #define profile_sample(profile, number) table_at(&(profile)->samples, ProfileSample, number)
 #define profile_total(profile, number) table_at(&(profile)->totals, ProfileTotal, number)
+#define profile_host(profile, number) table_at(&(profile)->hosts, ProfileHost, number)
 #define profile_text(profile, id) string_pool_get((profile)->strings, id)
 #define profile_add_text(profile, text) string_pool_add((profile)->strings, text)
 /* The number of a node's function. */
@@ -154,6 +161,9 @@ void profile_stack(const Profile *profile, uint32_t node, GArray *frames);
  * comm is left out. Semicolons and control characters in names are replaced. */
 void profile_append_folded(const Profile *profile, const char *comm, uint32_t node, StackEnd end,
                            GString *line);
+
+/* The sum of the hosts' durations; `duration` outside a fleet. */
+int64_t profile_host_time(const Profile *profile);
 
 /* The tables' memory, without the text. */
 size_t profile_bytes(const Profile *profile);

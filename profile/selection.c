@@ -5,8 +5,8 @@
 enum { KERNEL_NAME_LENGTH = 15, SHORTEST_ID_PREFIX = 4 };
 
 static const char *const field_names[N_FIELDS + 1] = {
-    "pid", "comm",      "exe",     "build-id", "user", "unit", "container",
-    "pod", "namespace", "started", "thread",   "tid",  "cpu",  NULL,
+    "pid",       "comm",    "exe",    "build-id", "user", "unit", "container", "pod",
+    "namespace", "started", "thread", "tid",      "cpu",  "host", "label",     NULL,
 };
 
 const char *field_name(Field field) {
@@ -95,6 +95,8 @@ int selection_add_filter(Selection *selection, Field field, const char *value, G
     if (is_numeric(field) && list_contains(value, 0) < 0)
         return fail(error, EINVAL, "'%s' is not a %s: give a number, or a list such as 2,5-7",
                     value, field_name(field));
+    if (field == FIELD_LABEL && (!strchr(value + 1, '=') || strchr(value, ',')))
+        return fail(error, EINVAL, "'%s' is not one KEY=VALUE or KEY!=VALUE", value);
     if (!selection->filters[field])
         selection->filters[field] = g_ptr_array_new_with_free_func(g_free);
     g_ptr_array_add(selection->filters[field], g_strdup(value));
@@ -163,9 +165,45 @@ static bool value_matches(Field field, const char *wanted, const char *value, co
     }
 }
 
+/* Of the wishes about one key, some plain one must match, if there is any, and no negated one. */
+static bool accepts_host_fact(const GPtrArray *wishes, const char *key, const char *value) {
+    bool has_plain = false, matches = false;
+    for (guint i = 0; i < wishes->len; i++) {
+        const char *wish = wishes->pdata[i];
+        if (key && (strcspn(wish, "!=") != strlen(key) || !g_str_has_prefix(wish, key)))
+            continue;
+        wish += key ? strlen(key) : 0;
+        bool negated = *wish == '!';
+        bool same = text_matches(wish + negated + (key != NULL), value);
+        if (negated && same)
+            return false;
+        has_plain |= !negated;
+        matches |= same;
+    }
+    return matches || !has_plain;
+}
+
+static bool accepts_labels(const GPtrArray *wishes, const char *labels) {
+    g_auto(GStrv) pairs = g_strsplit(labels, ",", 0);
+    for (guint i = 0; i < wishes->len; i++) {
+        g_autofree char *key = g_strndup(wishes->pdata[i], strcspn(wishes->pdata[i], "!="));
+        const char *value = "";
+        for (char **pair = pairs; *pair; pair++)
+            if (g_str_has_prefix(*pair, key) && (*pair)[strlen(key)] == '=')
+                value = *pair + strlen(key) + 1;
+        if (!accepts_host_fact(wishes, key, value))
+            return false;
+    }
+    return true;
+}
+
 bool selection_accepts(const Selection *selection, Field field, const char *value,
                        const char *other) {
     const GPtrArray *wanted = selection->filters[field];
+    if (wanted && field == FIELD_HOST)
+        return accepts_host_fact(wanted, NULL, value);
+    if (wanted && field == FIELD_LABEL)
+        return accepts_labels(wanted, value);
     for (guint i = 0; wanted && i < wanted->len; i++)
         if (value_matches(field, wanted->pdata[i], value, other ? other : ""))
             return true;

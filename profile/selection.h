@@ -20,6 +20,9 @@ typedef enum {
     FIELD_THREAD,  /* The thread's name. */
     FIELD_TID,     /* This and the CPU are kept in recordings only. */
     FIELD_CPU,
+    N_STORED_FIELDS, /* Those that follow are known only in a fleet. */
+    FIELD_HOST = N_STORED_FIELDS,
+    FIELD_LABEL, /* All of the host's: "region=eu,role=web". */
     N_FIELDS,
 } Field;
 
@@ -71,7 +74,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Selection, selection_free)
  *     pid, tid, cpu  a list such as "0,2-3"     comm, thread  cut to the kernel's 15 bytes
  *     exe            the base name              thread        a TID
  *     user           a UID                      unit          without ".service" or ".scope"
- *     build-id       its beginning              container     the beginning of its ID */
+ *     build-id       its beginning              container     the beginning of its ID
+ * A host that is given as !NAME is left out. A label is KEY=VALUE or KEY!=VALUE; labels with
+ * different keys intersect. */
 int selection_add_filter(Selection *selection, Field field, const char *value, GError **error);
 int selection_set_function(Selection *selection, const char *regex, GError **error);
 

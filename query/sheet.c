@@ -44,6 +44,8 @@ static const Column label_columns[N_FIELDS] = {
     [FIELD_THREAD] = {"thread", "THREAD", CELL_TEXT},
     [FIELD_TID] = {"tid", "TID", CELL_WHOLE},
     [FIELD_CPU] = {"cpu", "CPU", CELL_WHOLE},
+    [FIELD_HOST] = {"host", "HOST", CELL_TEXT},
+    [FIELD_LABEL] = {"label", "LABELS", CELL_TEXT},
 };
 
 unsigned sheet_label_columns(const Grouping *grouping, Column *ret) {

@@ -16,7 +16,7 @@ void identity_of_actor(Identity *identity, const Segment *segment, uint32_t numb
     for (ProgramText i = 0; i < N_PROGRAM_TEXTS; i++)
         texts[i] = string_pool_get(segment->strings, program->texts[i]);
     const char **values = identity->values, **others = identity->others;
-    for (Field field = 0; field < N_FIELDS; field++)
+    for (Field field = 0; field < N_STORED_FIELDS; field++)
         others[field] = "";
 
 #define SPELL(field, known, value)                                                                 \
@@ -41,7 +41,7 @@ void identity_of_actor(Identity *identity, const Segment *segment, uint32_t numb
 }
 
 bool identity_is_selected(const Identity *identity, const Selection *selection) {
-    for (Field field = 0; field < N_FIELDS; field++)
+    for (Field field = 0; field < N_STORED_FIELDS; field++)
         if (selection->filters[field] &&
             !selection_accepts(selection, field, identity->values[field], identity->others[field]))
             return false;

@@ -11,9 +11,9 @@
 
 /* It points into itself and into the segment, so it is not to be copied or kept. */
 typedef struct {
-    const char *values[N_FIELDS]; /* Empty if unknown. */
-    const char *others[N_FIELDS]; /* The second spelling that selection_accepts() takes. */
-    char digits[N_FIELDS][24];
+    const char *values[N_STORED_FIELDS]; /* Empty if unknown. */
+    const char *others[N_STORED_FIELDS]; /* The second spelling that selection_accepts() takes. */
+    char digits[N_STORED_FIELDS][24];
 } Identity;
 
 /* Fills in at least the `fields`. */

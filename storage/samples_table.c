@@ -12,7 +12,7 @@ enum {
     COLUMN_DURATION,
     COLUMN_EVENT,
     COLUMN_FIELD,
-    COLUMN_FUNCTION = COLUMN_FIELD + N_FIELDS,
+    COLUMN_FUNCTION = COLUMN_FIELD + N_STORED_FIELDS,
     COLUMN_STACK,
     COLUMN_TRUNCATED,
     COLUMN_COUNT,
@@ -181,14 +181,14 @@ static bool series_passes(SamplesCursor *cursor, const SeriesKey *key) {
     if (!passes(cursor->equal[COLUMN_EVENT], event) || !passes(cursor->within->event, event))
         return false;
     uint32_t fields = selection_filtered_fields(cursor->within);
-    for (Field field = 0; field < N_FIELDS; field++)
+    for (Field field = 0; field < N_STORED_FIELDS; field++)
         fields |= cursor->equal[COLUMN_FIELD + field] ? FIELD_BIT(field) : 0;
     fields |= segment_program(cursor->segment, segment_actor(cursor->segment, key->actor)->program)
                       ->texts[PROGRAM_USER]
                   ? 0
                   : FIELD_BIT(FIELD_USER);
     identity_of_actor(&cursor->identity, cursor->segment, key->actor, key->cpu, fields);
-    for (Field field = 0; field < N_FIELDS; field++)
+    for (Field field = 0; field < N_STORED_FIELDS; field++)
         if (!passes(cursor->equal[COLUMN_FIELD + field], cursor->identity.values[field]))
             return false;
     return identity_is_selected(&cursor->identity, cursor->within);

@@ -62,7 +62,7 @@ uint32_t scan_labels(Scan *scan, const Identity *identity) {
         return TABLE_NONE;
     Profile *profile = scan->profile;
     ProfileLabels labels = {0};
-    for (Field field = 0; field < N_FIELDS; field++)
+    for (Field field = 0; field < N_STORED_FIELDS; field++)
         if (scan->selection->by & FIELD_BIT(field))
             labels.values[field] = profile_add_text(profile, identity->values[field]);
     if (scan->keep_spellings) {

@@ -65,7 +65,7 @@ static void write_head(const Profile *profile, Pack *out) {
 
     pack_number(out, HEAD_SHAPE, profile->labels.length);
     for (uint32_t i = 0; i < profile->labels.length; i++)
-        for (Field field = 0; field < N_FIELDS; field++)
+        for (Field field = 0; field < N_STORED_FIELDS; field++)
             pack_text(out, HEAD_TEXT, profile_label(profile, i, field));
     pack_number(out, HEAD_SHAPE, profile->samples.length);
     for (uint32_t i = 0; i < profile->samples.length; i++) {
@@ -101,7 +101,7 @@ static uint64_t read_head(Scan *scan, Unpack *in, uint32_t slot, GArray *labels)
 
     for (uint32_t n = unpack_count(in, HEAD_SHAPE, HEAD_TEXT); n > 0 && !in->bad; n--) {
         Identity identity;
-        for (Field field = 0; field < N_FIELDS; field++) {
+        for (Field field = 0; field < N_STORED_FIELDS; field++) {
             identity.values[field] = unpack_text(in, HEAD_TEXT);
             identity.others[field] = "";
         }
