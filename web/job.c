@@ -49,7 +49,7 @@ void jobs_stop(Jobs *jobs) {
 
 /* GLib aborts when an allocation fails, and other libraries crash. */
 static void on_crash(int signal_number) {
-    if (errno == ENOMEM)
+    if (errno == ENOMEM) // NOLINT(bugprone-signal-handler): reading errno is safe.
         _exit(EXIT_NO_MEMORY);
     signal(signal_number, SIG_DFL);
     raise(signal_number);

@@ -120,8 +120,8 @@ static void add_units(GString *text, const json_t *top) {
 }
 
 /* NULL if the history cannot be read, which is when the other metrics matter most. */
-static json_t *ask_last_minute(const Request *request) {
-    static const char *const parameters[][2] = {{"since", "1m"}, {"by", "unit"}, {"limit", "0"}};
+static json_t *ask_last_minute(const Request *request, const char *by, const char *limit) {
+    const char *parameters[][2] = {{"since", "1m"}, {"by", by}, {"limit", limit}};
     g_autoptr(Query) query = NULL;
     int r = query_new("top", &query, NULL);
     for (size_t i = 0; r >= 0 && i < G_N_ELEMENTS(parameters); i++)
@@ -137,9 +137,10 @@ static json_t *ask_last_minute(const Request *request) {
 static int write_metrics(Request *request, JobOutput *output, GError **error) {
     GString *text = g_string_new(NULL);
     add_status(text, request->state);
-    json_auto_t *top = ask_last_minute(request);
-    add_metrics(text, coverage_metrics, G_N_ELEMENTS(coverage_metrics), top);
-    add_units(text, top);
+    json_auto_t *functions = ask_last_minute(request, "function", "1");
+    json_auto_t *units = ask_last_minute(request, "unit", "0");
+    add_metrics(text, coverage_metrics, G_N_ELEMENTS(coverage_metrics), functions);
+    add_units(text, units);
     output->body = g_string_free_to_bytes(text);
     output->type = "text/plain; version=0.0.4; charset=utf-8";
     return 0;

@@ -187,7 +187,8 @@ def test_scrapes_block_and_never_overlap(busy):
 def test_prometheus_and_promtool_read_the_metrics(busy, tmp_path):
     reply = busy.tcp.get("/metrics")
     subprocess.run(["promtool", "check", "metrics"], input=reply.body, check=True)
-    for name in ["cpu_seconds_total", "samples_lost_total", "coverage_cut_ratio", "storage_bytes"]:
+    for name in ["cpu_seconds_total", "samples_lost_total", "coverage_unnamed_ratio",
+                 "storage_bytes"]:
         assert f"\nprofd_{name} " in reply.text
     (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [{
         "job_name": "profd", "scrape_interval": "1s",

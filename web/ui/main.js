@@ -73,7 +73,7 @@ function showAnswer(answer) {
     return panes.show(answer);
   }
   const actions = [];
-  if (viewPairs(...FILTERS).length > 0) {
+  if (viewPairs(...FILTERS).length > 0 && answer.window.recorded_seconds > 0) {
     const none = Object.fromEntries(FILTERS.map((key) => [key, ""]));
     actions.push(button("primary", () => changeView(none), "Remove the filters"));
   }
@@ -83,7 +83,7 @@ function showAnswer(answer) {
     );
   }
   if (isLive()) actions.push(button("", refresh, "Refresh"));
-  showNotice("No samples here", answer.empty, ...actions);
+  showNotice("No samples here", answer.empty.replace(/^No samples: /, ""), ...actions);
 }
 
 /** @param {TimelineAnswer | null} answer */
