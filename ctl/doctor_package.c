@@ -115,11 +115,13 @@ static void advise(const Wanted *file, char **policy, bool is_recording) {
         g_autofree char *system = g_get_os_info(G_OS_INFO_KEY_ID);
         g_autofree char *release = g_get_os_info(G_OS_INFO_KEY_VERSION_CODENAME);
         g_string_append(remedy, ", from the distribution's archive of debug packages");
+        /* The symbols of security updates are in the second suite. */
         if (g_strcmp0(system, "debian") == 0 && release)
             g_string_printf(
                 command,
-                "echo 'deb http://deb.debian.org/debian-debug %s-debug main' | sudo tee "
-                "/etc/apt/sources.list.d/debug.list && sudo apt update && ",
+                "printf 'deb http://deb.debian.org/debian-debug %s%%s-debug main\\n' '' "
+                "-proposed-updates | sudo tee /etc/apt/sources.list.d/debug.list && "
+                "sudo apt update && ",
                 release);
     }
     g_string_append(remedy, ". Stored samples gain the names too.");

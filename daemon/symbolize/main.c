@@ -174,7 +174,7 @@ static int improve_image(Job *job, NamerImage image, GError **error) {
 static void summarise(Job *job) {
     enum { MOST_LISTED = 10 };
     for (guint i = 0; i < job->unnamed->len && i < MOST_LISTED; i++)
-        say(job, "found no symbols for %s", (const char *)job->unnamed->pdata[i]);
+        say(job, "found no debug file for %s", (const char *)job->unnamed->pdata[i]);
     if (job->unnamed->len > MOST_LISTED)
         say(job, "nor for %u more; profctl doctor ranks them", job->unnamed->len - MOST_LISTED);
     if (job->n_frames == 0)

@@ -10,7 +10,7 @@
 #include "daemon/symbols/unit_tree.h"
 
 enum {
-    MAX_INDEXED_WHOLE = 16 << 20, /* Bytes of decompressed sections. */
+    MAX_INDEXED_WHOLE = 32 << 20, /* Bytes of decompressed sections. */
     PARSED_BETWEEN_FORGETS = 1 << 20,
     REST_PER_RELOAD = 500, /* Times as long as loading took. */
 };
@@ -179,8 +179,8 @@ static size_t rest(NameSource *source, bool *ret_unsettled) {
 static void settle(NameSource *source, Inquiry *inquiry) {
     DwarfNames *names = (DwarfNames *)source;
     size_t inflated = names->info ? debug_info_bytes(names->info) : 0;
-    if (inquiry->request.long_lived && inflated > 0 && inflated <= MAX_INDEXED_WHOLE &&
-        inquiry_enter(inquiry, STAGE_DWARF)) {
+    if (inquiry->request.long_lived && inquiry->has_room && inflated > 0 &&
+        inflated <= MAX_INDEXED_WHOLE && inquiry_enter(inquiry, STAGE_DWARF)) {
         for (guint i = 0; i < names->units->len; i++)
             if (!g_array_index(names->units, Unit, i).is_indexed)
                 index_unit(names, inquiry, &g_array_index(names->units, Unit, i));

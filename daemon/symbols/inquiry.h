@@ -10,6 +10,7 @@ typedef struct {
     NamesRequest request;
     const char *path, *build_id;
     bool is_kernel;
+    bool has_room;   /* To index more than was asked for. */
     int64_t started; /* CPU time. */
     NamesStage stage;
 } Inquiry;

@@ -37,10 +37,10 @@ static const Pace paces[] = {
                          {16 * MEBIBYTE, 128 * MEBIBYTE, SECOND / 2, .long_lived = true},
                          {0, 5 * SECOND, 10 * SECOND, 30 * SECOND}},
     [NAMER_RECORDING] = {"1024",
-                         {256 * MEBIBYTE, 512 * MEBIBYTE, 10 * SECOND},
+                         {128 * MEBIBYTE, 512 * MEBIBYTE, 10 * SECOND},
                          {0, 10 * SECOND, 15 * SECOND, MINUTE}},
     [NAMER_THOROUGH] = {sizeof(size_t) > 4 ? "16384" : "2048",
-                        {256 * MEBIBYTE, sizeof(size_t) > 4 ? 8192 * MEBIBYTE : 1024 * MEBIBYTE,
+                        {128 * MEBIBYTE, sizeof(size_t) > 4 ? 8192 * MEBIBYTE : 1024 * MEBIBYTE,
                          DAY},
                         {0, MINUTE, 5 * MINUTE, 30 * MINUTE}},
 };

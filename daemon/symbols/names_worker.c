@@ -12,8 +12,10 @@ enum {
     MAX_IMAGES = 1024,
     MAX_UNSETTLED = 128,   /* Each holds a few descriptors. */
     KEEP_PER_COST = 10000, /* An index that took 1 ms to make is worth 10 s of age. */
-    TRIM_AFTER = 2 * MILLISECOND,
+    BUSY_BUDGETS = 4,
 };
+#define UNUSED_FOR_GOOD HOUR
+#define TRIM_AFTER (2 * MILLISECOND)
 
 typedef struct {
     uint64_t key;
@@ -30,24 +32,39 @@ static int64_t worth(const Entry *entry) {
     return entry->last_used + MIN(entry->cost, SECOND) * KEEP_PER_COST;
 }
 
+typedef struct {
+    uint64_t bytes;
+    unsigned n_unsettled;
+    Entry *least; /* In worth. */
+} Holdings;
+
+static Holdings holdings_beside(GHashTable *images, const Entry *in_use) {
+    Holdings held = {0};
+    GHashTableIter each;
+    g_hash_table_iter_init(&each, images);
+    for (Entry *entry; g_hash_table_iter_next(&each, NULL, (gpointer *)&entry);) {
+        if (entry == in_use)
+            continue;
+        held.bytes += image_names_bytes(entry->names);
+        held.n_unsettled += image_names_is_unsettled(entry->names);
+        held.least = !held.least || worth(entry) < worth(held.least) ? entry : held.least;
+    }
+    return held;
+}
+
+/* Indexes that are all still earning their keep may exceed the budget for a while: otherwise a few
+ * large programs would take turns at being indexed, at every chunk. */
 static void evict(GHashTable *images, uint64_t budget, const Entry *in_use) {
-    for (;;) {
-        uint64_t bytes = 0;
-        unsigned n_unsettled = 0;
-        Entry *entry, *least = NULL;
-        GHashTableIter each;
-        g_hash_table_iter_init(&each, images);
-        while (g_hash_table_iter_next(&each, NULL, (gpointer *)&entry)) {
-            if (entry == in_use)
-                continue;
-            bytes += image_names_bytes(entry->names);
-            n_unsettled += image_names_is_unsettled(entry->names);
-            least = !least || worth(entry) < worth(least) ? entry : least;
-        }
-        if (!least || (bytes <= budget && n_unsettled <= MAX_UNSETTLED &&
-                       g_hash_table_size(images) <= MAX_IMAGES))
+    int64_t now = clock_now(CLOCK_MONOTONIC);
+    for (Holdings held; (held = holdings_beside(images, in_use)).least;) {
+        int64_t overdue = now - worth(held.least);
+        uint64_t limit = overdue > UNUSED_FOR_GOOD ? 0
+                         : overdue > 0             ? budget
+                                                   : BUSY_BUDGETS * budget;
+        if (held.bytes <= limit && held.n_unsettled <= MAX_UNSETTLED &&
+            g_hash_table_size(images) <= MAX_IMAGES)
             return;
-        g_hash_table_remove(images, &least->key);
+        g_hash_table_remove(images, &held.least->key);
     }
 }
 
@@ -72,10 +89,9 @@ static unsigned describe(GHashTable *images, Inquiry *inquiry, Chunk *chunk) {
     }
     unsigned findings = image_names_describe(entry->names, inquiry, chunk);
     entry->last_used = clock_now(CLOCK_MONOTONIC);
-    if (image_names_bytes(entry->names) > bytes_before) {
+    if (image_names_bytes(entry->names) > bytes_before)
         entry->cost += clock_now(CLOCK_THREAD_CPUTIME_ID) - inquiry->started;
-        evict(images, inquiry->request.index_budget, entry);
-    }
+    evict(images, inquiry->request.index_budget, entry);
     return findings;
 }
 
@@ -83,6 +99,7 @@ static void settle(GHashTable *images, Inquiry *inquiry, uint64_t key) {
     Entry *entry = g_hash_table_lookup(images, &key);
     if (!entry)
         return;
+    inquiry->has_room = holdings_beside(images, entry).bytes < inquiry->request.index_budget;
     image_names_settle(entry->names, inquiry);
     entry->cost += clock_now(CLOCK_THREAD_CPUTIME_ID) - inquiry->started;
     evict(images, inquiry->request.index_budget, entry);

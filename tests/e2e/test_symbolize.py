@@ -50,7 +50,7 @@ def test_a_program_of_another_architecture(tmp_path, offered, target, flags):
     program = build_bare(target, offered / "deep" / "any-name", *flags, *EXECUTABLE)
     db = recording_of(program, tmp_path / "db")
     assert all(stack[0].startswith("app+0x") for stack in stacks_of(db))
-    assert "found no symbols for /opt/app" in symbolize(db).stdout
+    assert "found no debug file for /opt/app" in symbolize(db).stdout
     assert re.search(r"Improved \d+ frames in 1 file", symbolize(db, "--symbols", offered).stdout)
     assert INLINED in stacks_of(db) and {stack[0] for stack in stacks_of(db)} == {"outer"}
     assert "No names improved" in symbolize(db, "--symbols", offered).stdout
