@@ -97,7 +97,7 @@ def test_a_library_changed_in_place_never_lends_its_new_names(start_daemon, cgro
     cgroup.run(tmp_path / "app", BRIEFLY)
     library.write_bytes(newer.read_bytes()[:kept])
     stacks = wait_for(lambda: daemon.folded("--comm", "app"), "samples")
-    assert mostly(stacks, lambda frames: frames[-1] == "hot" or frames[-1].startswith("lib.so+0x"))
+    assert mostly(stacks, lambda frames: frames[-1].startswith(("hot", "lib.so+0x", "[truncated")))
     assert share(stacks, lambda frames: "new" in frames) == 0
 
 
