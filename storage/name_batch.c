@@ -33,7 +33,7 @@ typedef struct {
     uint64_t left_in_image;
 } ListReader;
 
-static Naming next_listed(ListReader *list) {
+static inline Naming next_listed(ListReader *list) {
     if (list->left_in_image == 0) {
         list->key = (FrameKey){.image = unpack_number(&list->in, LIST_SHAPE)};
         list->left_in_image = unpack_number(&list->in, LIST_SHAPE);

@@ -1,7 +1,7 @@
 #include "storage/name_book.h"
 
 /* The share of the memory limit that pages may take. */
-enum { CACHE_SHARE = 64 };
+enum { CACHE_SHARE = 128 };
 
 typedef struct {
     FrameKey key;

@@ -123,13 +123,15 @@ void unpack_clear(Unpack *unpack) {
 }
 
 uint64_t unpack_long_number(Unpack *unpack, unsigned stream) {
+    enum { LONGEST_NUMBER = 10 };
+    Cursor *cursor = &unpack->streams[stream];
     uint64_t number = 0;
-    uint8_t byte;
-    for (unsigned shift = 0; shift < 64 && cursor_read(&unpack->streams[stream], &byte);
-         shift += 7) {
-        number |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80)
+    for (size_t i = 0, most = MIN(cursor->left, (size_t)LONGEST_NUMBER); i < most; i++) {
+        number |= (uint64_t)(cursor->at[i] & 0x7f) << (7 * i);
+        if (cursor->at[i] < 0x80) {
+            cursor_take(cursor, i + 1);
             return number;
+        }
     }
     unpack->bad = true;
     return 0;

@@ -168,17 +168,17 @@ void scan_bucket(Scan *scan, int64_t segment, const BucketRow *row) {
     profile->n_cpus = MAX(profile->n_cpus, bucket->n_cpus);
 }
 
-static void name_stacks(Scan *scan) {
+static void name_stacks(Scan *scan, ProfileSample *stacks, uint32_t n_stacks) {
     Profile *profile = scan->profile;
     Detail detail = scan->selection->detail;
     stack_namer_use(scan->namer, scan->segment);
-    for (uint32_t i = 0; i < scan->stacks.length; i++)
-        stack_namer_expect(scan->namer, table_at(&scan->stacks, ProfileSample, i)->node);
+    for (uint32_t i = 0; i < n_stacks; i++)
+        stack_namer_expect(scan->namer, stacks[i].node);
 
     /* Below DETAIL_STACKS, the selected stacks are kept here until their functions are summed. */
     uint32_t n_kept = 0;
-    for (uint32_t i = 0; i < scan->stacks.length && !scan->db->failure; i++) {
-        ProfileSample sample = *table_at(&scan->stacks, ProfileSample, i);
+    for (uint32_t i = 0; i < n_stacks && !scan->db->failure; i++) {
+        ProfileSample sample = stacks[i];
         sample.node = stack_namer_node(scan->namer, sample.node);
         if (!stack_namer_selects(scan->namer, sample.node))
             continue;
@@ -186,20 +186,26 @@ static void name_stacks(Scan *scan) {
             profile_function(profile, profile_node_function(profile, sample.node))->naming <
                 NAMING_SYMBOL)
             profile->coverage.unnamed_weight += sample.weight;
-        *table_at(&scan->stacks, ProfileSample, n_kept++) = sample;
+        stacks[n_kept++] = sample;
         if (detail < DETAIL_STACKS)
             sample.node = PROFILE_NO_NODE;
         profile_add_sample(profile, &sample);
     }
     if (detail == DETAIL_FUNCTIONS && !scan->db->failure)
-        profile_sum_stacks(profile, table_at(&scan->stacks, ProfileSample, 0), n_kept);
+        profile_sum_stacks(profile, stacks, n_kept);
     if (detail < DETAIL_STACKS)
         table_clear(&profile->nodes);
 }
 
 void scan_end_segment(Scan *scan) {
-    if (scan->stacks.length > 0 && !scan->db->failure)
-        name_stacks(scan);
+    /* Named stacks that are only summed need not all be in memory at once. Shared callers are named
+     * again for each batch, so batches are small only where memory is short: in the keeper. */
+    enum { MEMORY_PER_STACK_OF_BATCH = 64 << 10 };
+    uint32_t n_stacks = scan->stacks.length, batch = n_stacks;
+    if (scan->selection->detail < DETAIL_STACKS)
+        batch = (uint32_t)MIN(scan->db->memory_limit / MEMORY_PER_STACK_OF_BATCH + 1024, batch);
+    for (uint32_t i = 0; i < n_stacks && !scan->db->failure; i += batch)
+        name_stacks(scan, table_at(&scan->stacks, ProfileSample, i), MIN(batch, n_stacks - i));
     table_clear(&scan->stacks);
     g_array_set_size(scan->latest_stack, 0);
     g_array_set_size(scan->actor_labels, 0);

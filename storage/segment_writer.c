@@ -4,7 +4,7 @@
 static const int64_t longest_span[N_TIERS] = {4 * HOUR, 2 * DAY, 8 * DAY};
 
 /* Frames and actors take more memory than nodes, and are fewer. */
-enum { NODES_PER_FRAME = 2, NODES_PER_ACTOR = 8, ROW_OVERHEAD = 20 };
+enum { NODES_PER_FRAME = 4, NODES_PER_ACTOR = 8, ROW_OVERHEAD = 20 };
 
 typedef struct {
     uint32_t texts, programs, actors, images, frames, nodes;

@@ -36,7 +36,7 @@ struct StackNamer {
     GArray *expanded;          /* The frames of the Expansions. */
     GArray *function_selected; /* A bool for each of the profile's functions, under a filter. */
     GArray *facts;             /* NodeFacts for each of the profile's nodes. */
-    size_t memory;
+    size_t memory, cache_memory;
 
     const Segment *segment;
     GArray *nodes, *frames; /* The states of the segment's. */
@@ -69,6 +69,7 @@ void stack_namer_free(StackNamer *namer) {
     if (!namer)
         return;
     db_refund(namer->db, &namer->memory);
+    db_refund(namer->db, &namer->cache_memory);
     name_book_free(namer->book);
     table_clear(&namer->images);
     table_clear(&namer->expansions);
@@ -84,6 +85,12 @@ void stack_namer_free(StackNamer *namer) {
 }
 
 void stack_namer_use(StackNamer *namer, const Segment *segment) {
+    enum { CACHE_SHARE = 256 }; /* Of the memory limit. */
+    if (table_bytes(&namer->expansions) > namer->db->memory_limit / CACHE_SHARE) {
+        table_clear(&namer->expansions);
+        g_array_set_size(namer->expanded, 0);
+        db_refund(namer->db, &namer->cache_memory);
+    }
     namer->segment = segment;
     g_array_set_size(namer->nodes, 0);
     g_array_set_size(namer->frames, 0);
@@ -183,7 +190,7 @@ static void name_expected_frames(StackNamer *namer) {
         const ChunkImage *image = find_image(namer, expected->key.image);
         NamedFrame frame = name_book_find(namer->book, expected->key);
         Expansion expansion = {expected->key, namer->expanded->len, MAX(frame.n_sources, 1)};
-        db_charge(namer->db, &namer->memory,
+        db_charge(namer->db, &namer->cache_memory,
                   2 * (sizeof(Expansion) + expansion.length * sizeof(uint32_t)));
         if (frame.n_sources == 0)
             add_unnamed_frame(namer, image, &frame);

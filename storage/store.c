@@ -45,13 +45,17 @@ Store *store_new(Db *db, const StoreLimits *limits) {
     return store;
 }
 
+void store_forget_segments(Store *store, Tier finest) {
+    g_clear_pointer(&store->rollup, rollup_free);
+    for (Tier tier = finest; tier < N_TIERS; tier++)
+        g_clear_pointer(&store->segments[tier], segment_writer_free);
+}
+
 void store_free(Store *store) {
     if (!store)
         return;
     name_writer_free(store->names);
-    for (Tier tier = 0; tier < N_TIERS; tier++)
-        segment_writer_free(store->segments[tier]);
-    rollup_free(store->rollup);
+    store_forget_segments(store, TIER_10S);
     g_free(store);
 }
 
@@ -119,8 +123,8 @@ static void invalidate_images(Store *store, const Table *images) {
 
 void store_renamed(Store *store, const Table *images) {
     invalidate_images(store, images);
-    if (images->length > 0) /* Its notes are out of date. */
-        g_clear_pointer(&store->segments[TIER_10S], segment_writer_free);
+    if (images->length > 0) /* Their notes are out of date. */
+        store_forget_segments(store, TIER_10S);
 }
 
 /* One chunk on its way into a segment. */

@@ -49,6 +49,8 @@ typedef struct {
 
 Store *store_new(Db *db, const StoreLimits *limits);
 void store_free(Store *store);
+/* Frees the dictionaries of that tier and the coarser ones. They are read back when needed. */
+void store_forget_segments(Store *store, Tier finest);
 
 /* The budgets of a new segment. */
 Placement store_placement(const Store *store, Tier tier);

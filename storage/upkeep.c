@@ -17,12 +17,13 @@ enum {
     /* Free pages are used again before the file grows, so a few are not worth moving others for. */
     TOLERATED_FREE_SHARE = 16,
     TOLERATED_FREE_PAGES = 256,
-    /* Its 64th part is the cache of names, which is what bounds a summary's memory in practice. */
+    /* Caches and batches are sized from this, so a summary takes only a small part of it. */
     SUMMARY_MEMORY = 128 << 20,
 };
 
 static void make_summary(Store *store, int64_t start, int64_t length, bool capped) {
     Db *db = store->db;
+    store_forget_segments(store, TIER_10S); /* Reading them back costs less than the memory. */
     db_set_limits(db, 0, capped ? (size_t)SUMMARY_MEMORY * CLAMP(store->n_cpus / 16, 1, 4) : 0);
     g_autoptr(Profile) profile = select_for_summary(db, start, length);
     db_set_limits(db, 0, 0);
@@ -237,9 +238,7 @@ void upkeep_rest(Store *store) {
     if (!store->worked)
         return;
     store->worked = false;
-    g_clear_pointer(&store->rollup, rollup_free);
-    for (Tier tier = TIER_1M; tier < N_TIERS; tier++)
-        g_clear_pointer(&store->segments[tier], segment_writer_free);
+    store_forget_segments(store, TIER_1M);
     /* The file itself gets shorter only at a checkpoint, and the WAL at the commit after one. */
     sqlite3_wal_checkpoint(store->db->sqlite, NULL);
     db_trim(store->db);

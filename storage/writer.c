@@ -240,8 +240,6 @@ static int commit_with_summaries(StoreWriter *writer, GError **error) {
     if (r < 0)
         return r;
     Store *store = writer->store;
-    for (Tier tier = 0; tier < N_TIERS; tier++)
-        g_clear_pointer(&store->segments[tier], segment_writer_free);
     if (!store->state.recording && name_writer_wants_merge(store->names, 1))
         name_writer_merge(store->names);
     while (upkeep_summarize(store))
