@@ -7,6 +7,7 @@ libstorage_a_SOURCES = \
 	storage/identity.c storage/identity.h \
 	storage/name_batch.c storage/name_batch.h \
 	storage/name_book.c storage/name_book.h \
+	storage/name_sweep.c storage/name_sweep.h \
 	storage/name_writer.c storage/name_writer.h \
 	storage/pack.c storage/pack.h \
 	storage/read_chunk.c storage/read_chunk.h \

@@ -189,8 +189,18 @@ static void store_pages(Db *db, const NamedFrame *frames, uint32_t n_frames, int
     }
 }
 
+void name_writer_replace_page(NameWriter *writer, FrameKey page, const NamedFrame *frames,
+                              uint32_t n_frames) {
+    table_clear(&writer->recent);
+    db_run(writer->db, "DELETE FROM names WHERE image = ? AND first = ?", (int64_t)page.image,
+           (int64_t)page.offset);
+    if (n_frames > 0)
+        store_pages(writer->db, frames, n_frames, (int64_t)page.offset);
+}
+
 /* Puts the first of the sorted frames into their page, and gives how many belonged there. */
-static uint32_t merge_into_page(Db *db, const NamedFrame *frames, uint32_t n_frames) {
+static uint32_t merge_into_page(NameWriter *writer, const NamedFrame *frames, uint32_t n_frames) {
+    Db *db = writer->db;
     int64_t image = (int64_t)frames->key.image, offset = (int64_t)frames->key.offset;
     int64_t first = INT64_MIN;
     g_autoptr(NameBatch) page = NULL;
@@ -218,15 +228,15 @@ static uint32_t merge_into_page(Db *db, const NamedFrame *frames, uint32_t n_fra
         g_array_append_vals(merged, page->frames, page->n_frames);
     g_array_append_vals(merged, frames, n);
     uint32_t n_merged = sort_latest(merged);
-    db_run(db, "DELETE FROM names WHERE image = ? AND first = ?", image, first);
-    store_pages(db, &g_array_index(merged, NamedFrame, 0), n_merged, first);
+    name_writer_replace_page(writer, (FrameKey){frames->key.image, (uint64_t)first},
+                             &g_array_index(merged, NamedFrame, 0), n_merged);
     return n;
 }
 
-static void merge_into_pages(Db *db, GArray *frames) {
+static void merge_into_pages(NameWriter *writer, GArray *frames) {
     uint32_t n = sort_latest(frames);
-    for (uint32_t i = 0; i < n && !db->failure;)
-        i += merge_into_page(db, &g_array_index(frames, NamedFrame, i), n - i);
+    for (uint32_t i = 0; i < n && !writer->db->failure;)
+        i += merge_into_page(writer, &g_array_index(frames, NamedFrame, i), n - i);
 }
 
 void name_writer_merge(NameWriter *writer) {
@@ -244,7 +254,7 @@ void name_writer_merge(NameWriter *writer) {
         g_clear_pointer(&batch->frames, g_free);
     }
     db_run(writer->db, "DELETE FROM fresh_names");
-    merge_into_pages(writer->db, frames);
+    merge_into_pages(writer, frames);
 }
 
 static uint32_t add_image(Db *db, Chunk *chunk, uint64_t key) {
@@ -334,7 +344,7 @@ uint32_t name_writer_rename(NameWriter *writer, const Chunk *names, Table *chang
     table_clear(&writer->recent);
     if (frames->len > 0) {
         name_writer_merge(writer);
-        merge_into_pages(writer->db, frames);
+        merge_into_pages(writer, frames);
     }
     return frames->len;
 }

@@ -25,6 +25,9 @@ void name_writer_flush(NameWriter *writer);
 /* Whether the fresh names are more than `times` what readers should have to load. */
 bool name_writer_wants_merge(const NameWriter *writer, unsigned times);
 void name_writer_merge(NameWriter *writer);
+/* Puts sorted frames, if there are any, in the place of the page that begins at `page`. */
+void name_writer_replace_page(NameWriter *writer, FrameKey page, const NamedFrame *frames,
+                              uint32_t n_frames);
 
 /* As store_writer_list_images() and store_writer_list_frames(), into `chunk`. */
 void name_writer_list_images(NameWriter *writer, Naming below, Chunk *chunk);

@@ -16,6 +16,7 @@ typedef struct {
 
 struct Rollup {
     Db *db;
+    Tier into;
     int64_t skew;
     char *event;
     Segment *source;
@@ -59,10 +60,11 @@ static uint32_t copy_frame(SegmentWriter *target, uint32_t number, void *data) {
     return segment_writer_frame(target, segment_image_key(source, frame->image), frame->offset);
 }
 
-Rollup *rollup_new(Db *db, const SegmentRow *source) {
+Rollup *rollup_new(Db *db, const SegmentRow *source, Tier into) {
     Rollup *rollup = g_new(Rollup, 1);
     *rollup = (Rollup){
         .db = db,
+        .into = into,
         .skew = source->skew,
         .event = g_strdup(source->event),
         .source = segment_new(db, source->id),
@@ -88,11 +90,12 @@ void rollup_free(Rollup *rollup) {
     g_free(rollup);
 }
 
-int64_t rollup_source(const Rollup *rollup) {
-    return rollup->source->id;
+bool rollup_is_for(const Rollup *rollup, int64_t source, Tier into) {
+    return rollup->source->id == source && rollup->into == into;
 }
 
-static uint32_t copy_actor(Rollup *rollup, SegmentWriter *target, Tier tier, uint32_t number) {
+static uint32_t copy_actor(Rollup *rollup, SegmentWriter *target, uint32_t number) {
+    Tier tier = rollup->into;
     if (number >= rollup->actors->len)
         g_array_set_size(rollup->actors, rollup->source->actors->len);
     uint32_t *known = &g_array_index(rollup->actors, uint32_t, number);
@@ -127,7 +130,7 @@ static uint8_t merge_event(Bucket *sum, const BucketEvent *event, int64_t durati
     return (uint8_t)i;
 }
 
-static void merge_bucket(Rollup *rollup, SegmentWriter *target, Tier tier, Bucket *sum) {
+static void merge_bucket(Rollup *rollup, SegmentWriter *target, Bucket *sum) {
     const Bucket *bucket = rollup->bucket;
     sum->row.start = MIN(sum->row.start, bucket->row.start);
     sum->row.end = MAX(sum->row.end, bucket->row.end);
@@ -147,8 +150,8 @@ static void merge_bucket(Rollup *rollup, SegmentWriter *target, Tier tier, Bucke
 
     for (guint i = 0; i < bucket->series->len; i++) {
         const Series *series = bucket_series(bucket, i);
-        BucketSample sample = {.key = {copy_actor(rollup, target, tier, series->key.actor),
-                                       CHUNK_NO_CPU, events[series->key.event], series->key.end}};
+        BucketSample sample = {.key = {copy_actor(rollup, target, series->key.actor), CHUNK_NO_CPU,
+                                       events[series->key.event], series->key.end}};
         for (uint32_t j = 0; j < series->n_stacks; j++) {
             const BucketStack *stack = bucket_stack(bucket, series->first_stack + j);
             sample.node = segment_writer_stack(
@@ -192,7 +195,7 @@ guint rollup_step(Rollup *rollup, const GArray *rows, SegmentWriter **target,
                 return i;
             if (sum->events->len + rollup->bucket->events->len > BUCKET_MAX_EVENTS)
                 break;
-            merge_bucket(rollup, *target, budget->tier, sum);
+            merge_bucket(rollup, *target, sum);
             n_stacks += rollup->bucket->n_stacks;
         }
         segment_writer_store(*target, sum);

@@ -54,6 +54,7 @@ void store_forget_segments(Store *store, Tier finest) {
 void store_free(Store *store) {
     if (!store)
         return;
+    name_sweep_free(store->sweep);
     name_writer_free(store->names);
     store_forget_segments(store, TIER_10S);
     g_free(store);
@@ -77,7 +78,8 @@ const TierUsage *store_tiers(Store *store) {
     if (store->tiers_known)
         return store->tiers;
     for (Tier tier = 0; tier < N_TIERS; tier++)
-        store->tiers[tier] = (TierUsage){.draining = store->tiers[tier].draining};
+        store->tiers[tier] = (TierUsage){.far_overdue = store->tiers[tier].far_overdue,
+                                         .draining = store->tiers[tier].draining};
     g_autoptr(GArray) segments = segments_in_window(store->db, 0, INT64_MAX);
     for (guint i = 0; i < segments->len; i++) {
         const SegmentRow *row = segment_row(segments, i);
@@ -183,6 +185,8 @@ static uint32_t add_frame(SegmentWriter *segment, uint32_t number, void *data) {
     if (frame->n_sources > 0 && is_known_by_names(intake, chunk_image(intake->chunk, frame->image)))
         key.offset = hash_names(intake->chunk, frame);
 
+    if (intake->store->sweep)
+        name_sweep_keep(intake->store->sweep, key, frame->function_offset);
     uint32_t copy = segment_writer_frame(segment, key.image, key.offset);
     uint8_t *note = segment_writer_note(segment, copy);
     if (frame->naming + 1 > *note) {

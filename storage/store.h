@@ -2,7 +2,7 @@
  * After one fails, this is freed and read anew. */
 #pragma once
 
-#include "storage/name_writer.h"
+#include "storage/name_sweep.h"
 #include "storage/rollup.h"
 #include "storage/writer.h"
 
@@ -26,6 +26,7 @@ typedef struct {
     int64_t bytes;
     ProfileSpan span;  /* Both 0 if it is empty. */
     SegmentRow oldest; /* By the retention clock; without its event. */
+    bool far_overdue;  /* By more than they would be without a change of settings. */
     bool draining;     /* Its overdue buckets are being taken out. */
 } TierUsage;
 
@@ -36,6 +37,8 @@ typedef struct {
     NameWriter *names;
     SegmentWriter *segments[N_TIERS];
     Rollup *rollup;
+    NameSweep *sweep;
+    int64_t bytes_unswept; /* Of the segments that were deleted since the last sweep began. */
 
     uint32_t n_cpus;
     int64_t present;      /* Summaries of periods that hold this time would be premature. */

@@ -60,6 +60,8 @@ static void delete_segment(Store *store, int64_t id) {
     Db *db = store->db;
     db_run(db, "DELETE FROM dictionary WHERE id BETWEEN ? AND ?", FIRST_BUCKET(id),
            LAST_BUCKET(id));
+    store->bytes_unswept +=
+        CLAMP(db_number(db, "SELECT bytes FROM segments WHERE id = ?", id), 0, INT32_MAX);
     db_run(db, "DELETE FROM image_uses WHERE segment = ?", id);
     db_run(db, "DELETE FROM segments WHERE id = ?", id);
     g_clear_pointer(&store->rollup, rollup_free);
@@ -95,21 +97,21 @@ static int compare_middles(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-static guint roll_up(Store *store, const SegmentRow *source, const GArray *rows) {
-    if (store->rollup && rollup_source(store->rollup) != source->id)
+static guint roll_up(Store *store, const SegmentRow *source, const GArray *rows, Tier into) {
+    if (store->rollup && !rollup_is_for(store->rollup, source->id, into))
         g_clear_pointer(&store->rollup, rollup_free);
     if (!store->rollup) {
         g_autoptr(GArray) found = segments_by_id(store->db, source->id);
         if (found->len == 0)
             return 0;
-        store->rollup = rollup_new(store->db, segment_row(found, 0));
+        store->rollup = rollup_new(store->db, segment_row(found, 0), into);
     }
-    Placement budget = store_placement(store, source->tier + 1);
-    return rollup_step(store->rollup, rows, &store->segments[budget.tier], &budget);
+    Placement budget = store_placement(store, into);
+    return rollup_step(store->rollup, rows, &store->segments[into], &budget);
 }
 
-/* Takes out some of the segment's buckets whose middles are before the cutoff. */
-static bool take_out(Store *store, const SegmentRow *segment, int64_t cutoff) {
+/* Moves some of the segment's buckets whose middles are before the cutoff. N_TIERS deletes them. */
+static bool take_out(Store *store, const SegmentRow *segment, int64_t cutoff, Tier into) {
     SegmentWriter **writer = &store->segments[segment->tier];
     if (*writer && segment_writer_id(*writer) == segment->id)
         g_clear_pointer(writer, segment_writer_free);
@@ -117,8 +119,8 @@ static bool take_out(Store *store, const SegmentRow *segment, int64_t cutoff) {
     g_autoptr(GArray) rows = select_buckets(store->db, &before, segment->id);
     g_array_sort(rows, compare_middles);
     guint n_rows = rows->len;
-    if (n_rows > 0 && segment->tier < TIER_1H)
-        n_rows = roll_up(store, segment, rows);
+    if (n_rows > 0 && into < N_TIERS)
+        n_rows = roll_up(store, segment, rows, into);
     else if (n_rows > 0)
         summaries_invalidate(store->db, bucket_middle(bucket_row(rows, 0)),
                              bucket_middle(bucket_row(rows, n_rows - 1)));
@@ -131,15 +133,22 @@ static bool expire(Store *store, Tier tier) {
     store_tiers(store);
     TierUsage *usage = &store->tiers[tier];
     SegmentRow oldest = usage->oldest;
-    int64_t retention = store->limits->retention[tier];
+    int64_t retention = store->limits->retention[tier], slack = retention / SLACK_SHARE;
     int64_t cutoff = CLAMP(store->state.clock - oldest.skew, 0, DB_LAST_TIME) - retention;
     if (tier == TIER_1H)
         cutoff -= oldest.longest / 2; /* None is deleted while part of it is still wanted. */
     else if (retention >= 4 * tier_period(tier + 1))
         cutoff -= cutoff % tier_period(tier + 1); /* Whole periods, for one bucket each. */
-    int64_t slack = usage->draining ? 0 : retention / SLACK_SHARE;
-    usage->draining = usage->bytes > 0 && oldest.start + oldest.longest / 2 < cutoff - slack;
-    return usage->draining && take_out(store, &oldest, cutoff);
+    int64_t middle = oldest.start + oldest.longest / 2;
+    usage->draining = usage->bytes > 0 && middle < cutoff - (usage->draining ? 0 : slack);
+    if (usage->draining) {
+        usage->far_overdue |= middle < cutoff - 2 * slack - HOUR;
+        return take_out(store, &oldest, cutoff, tier + 1);
+    }
+    /* A dictionary usually goes soon after its first buckets. When retention has been shortened
+     * the space is wanted now, so the rest are copied out. Chunks would lose their numbers. */
+    usage->far_overdue &= oldest.sealed && tier > TIER_10S;
+    return usage->far_overdue && take_out(store, &oldest, SELECTION_LATEST, tier);
 }
 
 static int64_t usable_bytes(const Store *store) {
@@ -175,7 +184,7 @@ static bool make_room(Store *store, int64_t used) {
     for (Tier tier = N_TIERS; tier-- > 0;) {
         SegmentRow oldest = tiers[tier].oldest;
         if (tiers[tier].bytes > MAX(shared, 0) / 100 * tier_percent[tier])
-            return take_out(store, &oldest, SELECTION_LATEST);
+            return take_out(store, &oldest, SELECTION_LATEST, tier + 1);
     }
     return false;
 }
@@ -203,6 +212,32 @@ static bool collect_names(Store *store) {
     return name_writer_collect(store->names);
 }
 
+/* Begins when as much has been deleted as is left, which bounds its cost by that of writing. */
+static bool begin_sweep(Store *store, int64_t used) {
+    enum { SMALLEST_SHARE_SWEPT = 8 };
+    int64_t left = 0;
+    for (Tier tier = 0; tier < N_TIERS; tier++)
+        left += store_tiers(store)[tier].bytes;
+    if (store->bytes_unswept <= left)
+        return false;
+    store->bytes_unswept = 0;
+    if (db_number(store->db, "SELECT total(length(list) + length(data)) FROM (SELECT list, data"
+                             " FROM names UNION ALL SELECT list, data FROM fresh_names)") <
+        used / SMALLEST_SHARE_SWEPT)
+        return false;
+    store->sweep = name_sweep_new(store->db, store->names);
+    return true;
+}
+
+static bool continue_sweep(Store *store, bool keep_names) {
+    if (!store->sweep)
+        return false;
+    if (keep_names || !name_sweep_step(store->sweep))
+        g_clear_pointer(&store->sweep, name_sweep_free);
+    store->may_shrink = true;
+    return true;
+}
+
 static bool merge_names(Store *store) {
     if (!name_writer_wants_merge(store->names, 1))
         return false;
@@ -210,15 +245,17 @@ static bool merge_names(Store *store) {
     return true;
 }
 
-static bool do_one_step(Store *store, bool keep_images) {
+static bool do_one_step(Store *store, bool keep_names) {
     Db *db = store->db;
     int64_t pages = db_number(db, "PRAGMA page_count"),
             page_size = db_number(db, "PRAGMA page_size");
     int64_t free_pages = db_number(db, "PRAGMA freelist_count");
-    if (!keep_images && collect_names(store))
+    int64_t used = (pages - free_pages) * page_size;
+    if (continue_sweep(store, keep_names) ||
+        (!keep_names && (collect_names(store) || begin_sweep(store, used))))
         return true;
     if (store->limits->enforced) {
-        if (make_room(store, (pages - free_pages) * page_size))
+        if (make_room(store, used))
             return true;
         for (Tier tier = 0; tier < N_TIERS; tier++)
             if (expire(store, tier))
@@ -228,8 +265,8 @@ static bool do_one_step(Store *store, bool keep_images) {
            shrink(store, pages, free_pages, page_size);
 }
 
-bool upkeep_step(Store *store, bool keep_images) {
-    bool worked = !store->db->failure && do_one_step(store, keep_images);
+bool upkeep_step(Store *store, bool keep_names) {
+    bool worked = !store->db->failure && do_one_step(store, keep_names);
     store->worked |= worked;
     return worked;
 }

@@ -7,9 +7,9 @@
 /* Makes a summary that is missing. */
 bool upkeep_summarize(Store *store);
 
-/* Whatever is most pressing. `keep_images` is for when chunks are waiting that may rely on names.
+/* Whatever is most pressing. `keep_names` is for when chunks are waiting that may rely on names.
  */
-bool upkeep_step(Store *store, bool keep_images);
+bool upkeep_step(Store *store, bool keep_names);
 
 /* Gives back the memory of the steps that were done. Call it outside a transaction. */
 void upkeep_rest(Store *store);

@@ -35,8 +35,8 @@ void store_writer_configure(StoreWriter *writer, const Config *config);
 
 /* How well the store has this frame named. If that is NAMING_PENDING, the next chunk that has the
  * frame must name it; otherwise the chunk may leave it pending. The answer holds until the next
- * store_writer_add() returns or store_writer_upkeep() is called. Names go when the last
- * sample in their image does, so be ready to name a frame again while its image is mapped. */
+ * store_writer_add() returns or store_writer_upkeep() is called. Names go some time after their
+ * last sample, so be ready to name a frame again while its image is mapped. */
 Naming store_writer_naming(StoreWriter *writer, uint64_t image_key, uint64_t offset);
 
 /* Commits the chunk, unless one with its boot_key and uptime is there already. A frame's name

@@ -104,6 +104,34 @@ static void a_shorter_retention_shrinks_the_file(void **state) {
     assert_int_equal(raw_sql(*state, "SELECT count(*) FROM images WHERE key = 99"), 0);
 }
 
+static void unused_names_go_from_images_that_stay(void **state) {
+    g_autoptr(Model) model = model_new();
+    StoreWriter *writer = open_writer(*state, STORE_IMPORT);
+    for (unsigned i = 0; i < 24; i++)
+        keep(writer,
+             make_chunk((Recipe){i, EPOCH + i * HOUR, HOUR, .n_samples = i < 20 ? 1000 : 50,
+                                 .n_functions = 20000}),
+             i < 20 ? NULL : model);
+    close_writer(writer);
+    raw_sql(*state, "UPDATE state SET clock = 0");
+    int64_t before = file_size(*state);
+
+    /* Chunks that come between the steps use names that were about to go. */
+    writer = open_writer(*state, STORE_HISTORY);
+    configure(writer, "retention-1h = 4h");
+    unsigned i = 0;
+    do
+        keep(writer,
+             make_chunk(
+                 (Recipe){i % 20, EPOCH + DAY + i * BUCKET, .n_samples = 20, .n_functions = 20000}),
+             model);
+    while (store_writer_upkeep(writer, NULL) > 0 && ++i < 100);
+    assert_in_range(i, 8, 99);
+    assert_true(file_size(*state) < before / 5);
+    close_writer(writer);
+    assert_holds(*state, model);
+}
+
 static void the_size_cap_holds_and_every_tier_has_a_share(void **state) {
     enum { CAP = 4 << 20 };
     g_autoptr(StoreWriter) writer = open_writer(*state, STORE_HISTORY);
@@ -301,6 +329,7 @@ int main(int argc, char **argv) {
         STORE_TEST(one_busy_thread_is_always_one_cpu),
         STORE_TEST(short_lived_processes_are_merged),
         STORE_TEST(a_shorter_retention_shrinks_the_file),
+        STORE_TEST(unused_names_go_from_images_that_stay),
         STORE_TEST(the_size_cap_holds_and_every_tier_has_a_share),
         STORE_TEST(clock_steps_lose_nothing),
         STORE_TEST(summaries_follow_late_imports),
