@@ -37,6 +37,7 @@ typedef struct {
     NameWriter *names;
     SegmentWriter *segments[N_TIERS];
     Rollup *rollup;
+    int64_t compacting; /* A segment whose buckets are being copied out, or 0. */
     NameSweep *sweep;
     int64_t bytes_unswept; /* Of the segments that were deleted since the last sweep began. */
 

@@ -147,8 +147,22 @@ static bool expire(Store *store, Tier tier) {
     }
     /* A dictionary usually goes soon after its first buckets. When retention has been shortened
      * the space is wanted now, so the rest are copied out. Chunks would lose their numbers. */
-    usage->far_overdue &= oldest.sealed && tier > TIER_10S;
-    return usage->far_overdue && take_out(store, &oldest, SELECTION_LATEST, tier);
+    bool compacting = usage->far_overdue && oldest.sealed && tier > TIER_10S;
+    usage->far_overdue = false;
+    if (compacting)
+        store->compacting = oldest.id;
+    return compacting;
+}
+
+static bool compact(Store *store) {
+    if (store->compacting == 0)
+        return false;
+    g_autoptr(GArray) found = segments_by_id(store->db, store->compacting);
+    if (found->len > 0)
+        return take_out(store, segment_row(found, 0), SELECTION_LATEST,
+                        segment_row(found, 0)->tier);
+    store->compacting = 0;
+    return false;
 }
 
 static int64_t usable_bytes(const Store *store) {
@@ -255,7 +269,7 @@ static bool do_one_step(Store *store, bool keep_names) {
         (!keep_names && (collect_names(store) || begin_sweep(store, used))))
         return true;
     if (store->limits->enforced) {
-        if (make_room(store, used))
+        if (compact(store) || make_room(store, used))
             return true;
         for (Tier tier = 0; tier < N_TIERS; tier++)
             if (expire(store, tier))
