@@ -192,7 +192,7 @@ static int run_doctor(const Invocation *invocation, GError **error) {
             "Start it for a history. Without it, see what one process lacks with: sudo "
             "profctl snapshot PID -o one.db && profctl --db one.db doctor",
             "not running at %s", invocation->socket);
-    else if (reached < 0)
+    else if (absence)
         doctor_add_check(checks, "daemon", "Use sudo, or join the group profd.", "%s",
                          absence->message);
     bool is_local = !invocation->db && !invocation->host;

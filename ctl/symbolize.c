@@ -37,7 +37,7 @@ static int run_symbolize(const Invocation *invocation, GError **error) {
     if (r < 0)
         return r;
     g_autofree char *program = helper_path("profd-symbolize");
-    const char *fixed[] = {program, db, invocation_get(invocation, "debuginfod"),
+    const char *fixed[] = {"profctl", db, invocation_get(invocation, "debuginfod"),
                            invocation_get(invocation, "vmlinux")};
     g_autoptr(GStrvBuilder) command = g_strv_builder_new();
     for (size_t i = 0; i < G_N_ELEMENTS(fixed); i++)

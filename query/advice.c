@@ -107,9 +107,9 @@ static const Advice unnamed_advice[NAMING_SYMBOL] = {
 static const Advice generated_code = {.cause = "It runs generated code, which has no symbol table.",
                                       "profd names only code that comes from a file."};
 static const Advice unlisted_kernel_code = {
-    .cause =
-        "The kernel does not list this code: a module that was removed, or a hidden BPF program.",
-    "Have the kernel list BPF programs; or offer the module's file to profctl symbolize.",
+    .cause = "The kernel no longer listed this code, or never did: a module's init code, a module "
+             "that was soon removed, or a hidden BPF program.",
+    "Keep a module loaded for 10 seconds after it is profiled. Have the kernel list BPF programs.",
     "sudo sysctl net.core.bpf_jit_kallsyms=1",
     true};
 static const Advice imported_addresses = {.cause = "It had no names in the file that was imported.",

@@ -91,7 +91,7 @@ static void renumber_stacks(Chunk *chunk, const uint32_t *new_frames, uint32_t u
         uint32_t parent = node->parent == CHUNK_NO_NODE ? CHUNK_NO_NODE : new_nodes[node->parent];
         uint32_t frame = new_frames[node->frame];
         bool repeats = frame == unplaced && parent != CHUNK_NO_NODE &&
-                       chunk_node(chunk, parent)->frame == frame;
+                       new_frames[table_at(&nodes, ChunkNode, node->parent)->frame] == unplaced;
         new_nodes[i] = repeats ? parent : chunk_add_node(chunk, parent, frame);
     }
     for (uint32_t i = 0; i < samples.length; i++) {

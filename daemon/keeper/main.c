@@ -196,7 +196,6 @@ static int run(Keeper *keeper, GError **error) {
 }
 
 int main(int argc, char **argv) {
-    g_set_prgname("profd-keeper");
     if (argc < 2 || argc > 3 || argv[1][0] == '-') {
         log_error("this program is started by profd");
         return EXIT_FAILURE;

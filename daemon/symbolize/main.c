@@ -225,7 +225,6 @@ static int run(Job *job, char **arguments, GError **error) {
 }
 
 int main(int argc, char **argv) {
-    g_set_prgname("profctl");
     if (argc < 4) {
         log_error("this program is started by profctl symbolize");
         return EXIT_FAILURE;

@@ -94,7 +94,6 @@ static int serve(Channel *channel, char **servers, const Message *request) {
 }
 
 int main(int argc, char **argv) {
-    g_set_prgname("profd-debuginfod");
     if (argc != 2) {
         log_error("this program is started by profd");
         return EXIT_FAILURE;

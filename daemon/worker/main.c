@@ -31,7 +31,6 @@ static void cap_memory(uint64_t mebibytes) {
 }
 
 int main(int argc, char **argv) {
-    g_set_prgname("profd-worker");
     for (size_t i = 0; argc >= 2 && i < G_N_ELEMENTS(roles); i++) {
         if (!g_str_equal(argv[1], roles[i].name))
             continue;
