@@ -17,6 +17,8 @@ import pytest
 from harness import Daemon, free_port, parse_folded, profctl, share, wait_for
 from web_harness import Client, log_in, process_status, receive, server_pid
 
+ENDLESS = "with recursive n(x) as (select 1 union all select x + 1 from n) "
+
 
 def test_the_token_is_needed_everywhere_but_healthz(busy):
     for token in [None, "wrong", busy.token[:-1], busy.token + "0"]:
@@ -104,6 +106,28 @@ def test_too_many_connections_get_503_and_the_socket_still_works(busy):
         assert reply.status == 503 and "connections" in reply.json["error"]
         assert busy.local.get("status").status == 200
     wait_for(lambda: busy.tcp.get("status").status == 200, "room")
+
+
+def test_a_full_queue_gets_503_and_abandoned_queries_are_ended(busy):
+    crowd = [busy.tcp.send("GET", "sql", query=ENDLESS + "select count(*) from n", until="@1")
+             for _ in range(270)]
+    answered, _, _ = select.select([connection.sock for connection in crowd], [], [], 30)
+    assert answered[0].recv(12) == b"HTTP/1.1 503"
+    for connection in reversed(crowd):
+        connection.close()
+    wait_for(lambda: busy.tcp.get("top").status == 200, "the queries to end")
+
+
+def test_unread_replies_are_bounded(busy):
+    large = {"query": ENDLESS + "select hex(zeroblob(50000)) from n limit 700", "format": "csv"}
+    with contextlib.ExitStack() as stalled:
+        replies = [stalled.enter_context(contextlib.closing(busy.tcp.send("GET", "sql", **large)))
+                   .getresponse() for _ in range(3)]
+        assert [reply.status for reply in replies] == [200, 200, 503]
+        assert busy.tcp.get("top").status == 200
+        for reply in replies:
+            reply.close()
+    wait_for(lambda: busy.tcp.get("sql", **large).status == 200, "the replies to be dropped")
 
 
 def test_a_snapshot_in_any_format(busy):
@@ -272,9 +296,8 @@ def test_tls_and_a_shared_token(start_daemon, tmp_path):
 def test_a_query_is_stopped_at_its_limits(start_daemon):
     daemon = start_daemon(query_timeout="1s", query_memory="64M")
     client = Client(daemon.url, daemon.token)
-    endless = "with recursive n(x) as (select 1 union all select x + 1 from n) "
-    slow = client.get("sql", query=endless + "select count(*) from n")
+    slow = client.get("sql", query=ENDLESS + "select count(*) from n")
     assert slow.status == 503 and "query-timeout" in slow.json["error"]
-    large = client.get("sql", query=endless + "select hex(zeroblob(200000)) from n")
+    large = client.get("sql", query=ENDLESS + "select hex(zeroblob(200000)) from n")
     assert large.status == 503, large.text
     assert client.get("top").status == 200

@@ -95,7 +95,7 @@ export function figureLine(figure, ...label) {
 /** @param {unknown} error */
 export function messageOf(error) {
   const text = error instanceof Error ? error.message : String(error);
-  return text.replace(/^[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase());
+  return text.replace(/^(?!prof[dc])[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase());
 }
 
 /**
