@@ -68,6 +68,10 @@ def offsets_of(path, addresses):
                  if start <= address < start + size) for address in addresses]
 
 
+def names(frame):
+    return [call.name for call in frame.calls]
+
+
 def parse_frame(line):
     naming, start, *rest = line.rstrip("\n").split("\t")
     calls = [Call(*rest[i:i + 4], int(rest[i + 4]), int(rest[i + 5]))
