@@ -93,7 +93,7 @@ static void learn_stack_need(const Collector *collector, const Walk *walk, Word 
 static void finish(Collector *collector, Bucket *bucket, uint32_t identity, const Walk *walk) {
     bucket_add(bucket, identity, walk);
     collector->counts.samples++;
-    collector->counts.cut += stack_end_reason(walk->end) != NULL;
+    collector->counts.cut += stack_end_reason(walk->end) && walk->end != STACK_CUT_NOT_SAMPLED;
     if (walk->sample.flags & SAMPLE_TOP_UNKNOWN)
         learn_stack_need(collector, walk, walk->sample.stack.start);
 }

@@ -1,5 +1,6 @@
 #include "daemon/one_shot.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <unistd.h>
@@ -12,7 +13,7 @@
 #include "daemon/sampler.h"
 
 #define CHECK_INTERVAL (50 * MILLISECOND)
-enum { MAX_REQUEST = 1 << 20 };
+enum { MAX_REQUEST = 1 << 20, FLUSH_TIMEOUT_MS = 1000 };
 
 typedef struct {
     Channel *channel;
@@ -118,6 +119,11 @@ static void announce(OneShot *shot, const CaptureFacts *facts) {
     else if (!facts->is_bpf && !g_str_equal(shot->target.mode, "perf"))
         note(shot, "Plain perf capture was used, so stacks stop at 62 KiB: %s.",
              facts->why_not_bpf);
+    for (unsigned i = 0; !facts->is_bpf && i < shot->target.events->len; i++) {
+        const Event *event = g_ptr_array_index(shot->target.events, i);
+        if (event->kind >= EVENT_SOFTWARE)
+            note(shot, "Without BPF, the count of %s is an estimate.", event->name);
+    }
     channel_send_json(
         shot->channel, MESSAGE_READY, 0,
         json_pack("{s:s, s:i}", "capture", facts->is_bpf ? "bpf" : "perf", "cpus", facts->n_cpus),
@@ -170,6 +176,13 @@ static void report(OneShot *shot, const SamplerCounts *counts, int64_t duration)
                       -1);
 }
 
+/* So that whoever reads profctl's output through a pipe does not wait while the capture closes. */
+static void leave_terminal(void) {
+    auto_fd nowhere = g_getenv("PROFD_DEBUG") ? -1 : open("/dev/null", O_RDWR | O_CLOEXEC);
+    for (int fd = STDIN_FILENO; nowhere >= 0 && fd <= STDERR_FILENO; fd++)
+        dup2(nowhere, fd);
+}
+
 static int record(OneShot *shot, const char *db, sd_event *loop, GError **error) {
     g_autoptr(GPtrArray) events = g_ptr_array_new_with_free_func((GDestroyNotify)event_free);
     int r = read_target(shot, events, error);
@@ -193,10 +206,14 @@ static int record(OneShot *shot, const char *db, sd_event *loop, GError **error)
         sampler_prepare_process(sampler, shot->target.pid);
     announce(shot, sampler_facts(sampler));
     int64_t duration = sample_until_stopped(shot, loop);
+    g_autoptr(Capture) capture = sampler_let_go(sampler);
     SamplerCounts counts;
-    if ((r = sampler_finish(sampler, &counts, error)) >= 0)
-        report(shot, &counts, duration);
-    return r;
+    if ((r = sampler_finish(sampler, &counts, error)) < 0)
+        return r;
+    report(shot, &counts, duration);
+    channel_flush(shot->channel, FLUSH_TIMEOUT_MS);
+    leave_terminal();
+    return 0;
 }
 
 static int receive_job(OneShot *shot, Config *config, GError **error) {
@@ -225,7 +242,7 @@ int one_shot_run(const char *db) {
     if (r < 0 && channel_send(shot.channel, (Message){MESSAGE_FAILED, -r, error->message,
                                                       strlen(error->message), -1}) < 0)
         log_error("%s", error->message);
-    channel_flush(shot.channel, 1000);
+    channel_flush(shot.channel, FLUSH_TIMEOUT_MS);
     channel_free(shot.channel);
     sd_event_unref(loop);
     json_decref(shot.job);

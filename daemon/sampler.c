@@ -251,16 +251,20 @@ int sampler_new(const SamplerSettings *settings, Sampler **ret, GError **error) 
     return r;
 }
 
-void sampler_stop(Sampler *sampler) {
+Capture *sampler_let_go(Sampler *sampler) {
     if (!sampler->capture)
-        return;
+        return NULL;
     int64_t now = clock_now(CLOCK_MONOTONIC);
     close_due_buckets(sampler, now);
     close_bucket(sampler, now, true);
     sampler->counts.survivors = tracker_count_tree(sampler->tracker);
     cpu_time_close(&sampler->cpu_time);
-    g_clear_pointer(&sampler->capture, capture_close);
     tracker_lose(sampler->tracker);
+    return g_steal_pointer(&sampler->capture);
+}
+
+void sampler_stop(Sampler *sampler) {
+    capture_close(sampler_let_go(sampler));
 }
 
 int sampler_start(Sampler *sampler, const CaptureSettings *settings, GError **error) {

@@ -35,6 +35,8 @@ int sampler_finish(Sampler *sampler, SamplerCounts *ret_counts, GError **error);
  * point to must last as long as the capture. */
 int sampler_start(Sampler *sampler, const CaptureSettings *settings, GError **error);
 void sampler_stop(Sampler *sampler);
+/* Stops, and leaves the capture for the caller to close, which waits for the kernel. */
+Capture *sampler_let_go(Sampler *sampler);
 /* NULL while it is stopped. */
 const CaptureFacts *sampler_facts(const Sampler *sampler);
 

@@ -23,6 +23,7 @@ enum {
     BPF_SAMPLE_IN_EXEC = 2,
     BPF_SAMPLE_CAPPED = 4,
     BPF_SAMPLE_TOP_UNKNOWN = 8,
+    BPF_SAMPLE_NO_STACK = 16,
 };
 
 /* The ring holds these two kinds of record, told apart by their sizes. A sample comes before its
@@ -34,6 +35,7 @@ struct bpf_sample {
     __u32 pid, tid, uid;
     __u32 tag;
     __u32 n_pages, n_kernel_frames;
+    __u32 n_hidden_frames; /* So many of the innermost are left out. */
     __u16 cpu;
     __u8 events; /* One bit each. */
     __u8 flags;
@@ -56,6 +58,7 @@ struct bpf_tally_key {
 struct bpf_tally {
     __u64 unreported, gap;
     __u64 window_start, window_count, stride;
+    __u64 last_time, last_pc; /* Of a uprobe, whose function is known without a stack. */
     __u32 pid, uid;
     char thread[16];
 };

@@ -25,7 +25,8 @@ struct BpfCapture {
 
 /* From the best way to see a thread switch in to the least that a kernel may have. */
 typedef struct {
-    bool by_trampoline, has_iterator;
+    enum { BY_TRACEPOINT, BY_TRAMPOLINE, BY_PROBE } hook;
+    bool has_iterator;
 } OffCpuMethod;
 
 static int log_libbpf(enum libbpf_print_level level, const char *format, va_list arguments) {
@@ -59,6 +60,8 @@ static void configure(struct capture_bpf *program, const CaptureSettings *settin
         .target_cgroup = cgroup.st_ino,
         .timer_events = events_of_kind(settings, EVENT_TIMER, EVENT_WALL),
         .counted_events = events_of_kind(settings, EVENT_SOFTWARE, EVENT_UPROBE),
+        .uprobe_events = events_of_kind(settings, EVENT_UPROBE, EVENT_UPROBE),
+        .tallies_by_cpu = !settings->is_recording,
         .off_cpu_events = events_of_kind(settings, EVENT_OFF_CPU, EVENT_WALL),
     };
     bpf_map__set_max_entries(program->maps.ring, ring_size);
@@ -66,15 +69,22 @@ static void configure(struct capture_bpf *program, const CaptureSettings *settin
         bpf_map__set_max_entries(program->maps.tree, 1);
     if (!program->rodata->counted_events)
         bpf_map__set_max_entries(program->maps.tallies, 1);
+    else if (!settings->is_recording)
+        bpf_map__set_max_entries(program->maps.tallies,
+                                 MAX(libbpf_num_possible_cpus(), 1) * settings->events->len);
+    bpf_program__set_autoload(program->progs.on_thread_exit,
+                              program->rodata->counted_events && settings->is_recording);
     bpf_program__set_autoload(program->progs.on_fork, settings->tree_root != 0);
     bpf_program__set_autoload(program->progs.on_tracepoint,
                               events_of_kind(settings, EVENT_TRACEPOINT, EVENT_TRACEPOINT));
     bpf_program__set_autoload(program->progs.on_probe,
                               events_of_kind(settings, EVENT_KPROBE, EVENT_UPROBE));
     bpf_program__set_autoload(program->progs.on_switch_out, off_cpu);
-    bpf_program__set_autoload(program->progs.on_switch_in, off_cpu && method.by_trampoline);
+    bpf_program__set_autoload(program->progs.on_switch_in, off_cpu && method.hook == BY_TRAMPOLINE);
+    bpf_program__set_autoload(program->progs.on_switch_in_by_tracepoint,
+                              off_cpu && method.hook == BY_TRACEPOINT);
     bpf_program__set_autoload(program->progs.on_switch_in_by_probe,
-                              off_cpu && !method.by_trampoline);
+                              off_cpu && method.hook == BY_PROBE);
     bpf_program__set_autoload(program->progs.on_each_task, off_cpu && method.has_iterator);
 }
 
@@ -84,9 +94,13 @@ static void destroy_link(gpointer link) {
 
 static int attach_hooks(BpfCapture *bpf) {
     struct capture_bpf *program = bpf->program;
-    struct bpf_program *hooks[] = {program->progs.on_fork, program->progs.on_switch_in,
+    struct bpf_program *hooks[] = {program->progs.on_fork,
+                                   program->progs.on_thread_exit,
+                                   program->progs.on_switch_in_by_tracepoint,
+                                   program->progs.on_switch_in,
                                    program->progs.on_switch_in_by_probe,
-                                   program->progs.on_switch_out, program->progs.on_each_task};
+                                   program->progs.on_switch_out,
+                                   program->progs.on_each_task};
     for (size_t i = 0; i < G_N_ELEMENTS(hooks); i++) {
         if (!bpf_program__autoload(hooks[i]))
             continue;
@@ -129,8 +143,11 @@ static int load(BpfCapture *bpf, const CaptureSettings *settings, const GArray *
 
 int bpf_capture_open(const CaptureSettings *settings, const GArray *cpus, size_t ring_size,
                      BpfCapture **ret, GError **error) {
-    static const OffCpuMethod methods[] = {
-        {true, true}, {false, true}, {true, false}, {false, false}};
+    static const OffCpuMethod methods[] = {{BY_TRACEPOINT, true},
+                                           {BY_TRAMPOLINE, true},
+                                           {BY_PROBE, true},
+                                           {BY_TRAMPOLINE, false},
+                                           {BY_PROBE, false}};
     if (access("/sys/kernel/btf/vmlinux", R_OK) < 0)
         return fail(error, ENOTSUP, "the kernel has no BTF (CONFIG_DEBUG_INFO_BTF)");
     libbpf_set_print(log_libbpf);
@@ -147,6 +164,10 @@ int bpf_capture_open(const CaptureSettings *settings, const GArray *cpus, size_t
             visit_tasks(*ret = bpf, NULL);
     }
     malloc_trim(0); /* Loading reads all of the kernel's BTF. */
+    if (r < 0 && r != -EPERM && n_methods > 1)
+        return fail(error, ENOTSUP,
+                    "the kernel shows no way to see a thread resume, which takes Linux 6.16, or "
+                    "5.15 with BPF trampolines or kprobes");
     if (r == -EPERM)
         return fail(error, EPERM, "loading a BPF program needs root, or CAP_SYS_ADMIN");
     if (r < 0)
@@ -158,7 +179,7 @@ int bpf_capture_open(const CaptureSettings *settings, const GArray *cpus, size_t
 }
 
 void bpf_capture_stop(BpfCapture *bpf) {
-    g_ptr_array_set_size(bpf->links, 0);
+    __atomic_store_n(&bpf->program->bss->stopped, true, __ATOMIC_SEQ_CST);
 }
 
 void bpf_capture_close(BpfCapture *bpf) {
@@ -211,7 +232,7 @@ bool bpf_capture_report_blocked(BpfCapture *bpf, const CaptureSink *sink) {
 }
 
 void bpf_capture_report_counts(BpfCapture *bpf, bool all, const CaptureSink *sink) {
-    if (!bpf->program->rodata->counted_events)
+    if (!bpf->program->rodata->counted_events || bpf->program->rodata->tallies_by_cpu)
         return;
     int map = bpf_map__fd(bpf->program->maps.tallies);
     struct bpf_tally_key key, next;
@@ -222,7 +243,7 @@ void bpf_capture_report_counts(BpfCapture *bpf, bool all, const CaptureSink *sin
         if ((!all && kill((pid_t)key.tid, 0) == 0) || bpf_map_lookup_elem(map, &key, &tally) < 0)
             continue;
         bpf_map_delete_elem(map, &key);
-        Sample sample = {.time = clock_now(CLOCK_MONOTONIC),
+        Sample sample = {.time = (int64_t)tally.last_time ?: clock_now(CLOCK_MONOTONIC),
                          .weight = tally.unreported,
                          .pid = tally.pid,
                          .tid = key.tid,
@@ -230,6 +251,7 @@ void bpf_capture_report_counts(BpfCapture *bpf, bool all, const CaptureSink *sin
                          .cpu = CHUNK_NO_CPU,
                          .events = 1U << key.event,
                          .flags = SAMPLE_NO_STACK};
+        sample.registers.value[REG_PC] = tally.last_pc;
         memcpy(sample.thread, tally.thread, sizeof(sample.thread) - 1);
         if (sample.weight > 0)
             sink->on_sample(&sample, sink->userdata);

@@ -94,9 +94,10 @@ void bpf_ring_read(BpfRing *ring, Sample *ret) {
         .flags = (sample->flags & BPF_SAMPLE_NO_USER ? SAMPLE_NO_USER : 0) |
                  (sample->flags & BPF_SAMPLE_IN_EXEC ? SAMPLE_IN_EXEC : 0) |
                  (sample->flags & BPF_SAMPLE_TOP_UNKNOWN ? SAMPLE_TOP_UNKNOWN : 0) |
+                 (sample->flags & BPF_SAMPLE_NO_STACK ? SAMPLE_NO_STACK : 0) |
                  (PT_REGS_IS_COMPAT(sample->registers) ? SAMPLE_FOREIGN_ABI : 0),
-        .n_kernel_frames = sample->n_kernel_frames,
-        .kernel_frames = (const uint64_t *)sample->kernel_frames,
+        .n_kernel_frames = sample->n_kernel_frames - sample->n_hidden_frames,
+        .kernel_frames = (const uint64_t *)sample->kernel_frames + sample->n_hidden_frames,
         .stack = find_pages(ring, sample),
     };
     memcpy(ret->thread, sample->thread, sizeof(ret->thread) - 1);

@@ -23,11 +23,14 @@ const volatile __u64 wake_threshold, opened_at;
 const volatile __u32 target_pid, tree_root;
 const volatile __u64 target_cgroup;
 const volatile bool filters_cpus;
-const volatile __u8 timer_events, counted_events, off_cpu_events;
+/* For a history, where a stream of new threads must not bring a stream of stacks. */
+const volatile bool tallies_by_cpu;
+const volatile __u8 timer_events, counted_events, uprobe_events, off_cpu_events;
 
 __u64 lost_weight[BPF_MAX_EVENTS];
 __u64 wanted_cpus[BPF_MAX_CPUS / 64];
 bool stamp_only;
+bool stopped; /* Detaching takes the kernel a while. */
 
 #define MAP(name, kind, Key, Value, size, flags)                                                   \
     struct {                                                                                       \
@@ -42,6 +45,11 @@ struct blocking {
     __u64 since, unreported;
 };
 
+struct kernel_stack {
+    __u64 frames[BPF_MAX_KERNEL_FRAMES];
+};
+
+MAP(spare_stack, PERCPU_ARRAY, __u32, struct kernel_stack, 1, 0);
 MAP(cgroup, CGROUP_ARRAY, __u32, __u32, 1, 0);
 MAP(tree, ARRAY, __u32, __u64, BPF_MAX_PIDS / 64, 0);
 MAP(announced, ARRAY, __u32, __u64, 2048, 0);
@@ -64,7 +72,7 @@ static __always_inline bool is_wanted_process(__u32 pid) {
 
 static __always_inline bool current_is_wanted(void) {
     __u32 cpu = bpf_get_smp_processor_id() % BPF_MAX_CPUS;
-    return (!filters_cpus || (wanted_cpus[cpu / 64] >> cpu % 64 & 1)) &&
+    return !stopped && (!filters_cpus || (wanted_cpus[cpu / 64] >> cpu % 64 & 1)) &&
            is_wanted_process(bpf_get_current_pid_tgid() >> 32) &&
            (!target_cgroup || bpf_current_task_under_cgroup(&cgroup, 0) == 1);
 }
@@ -153,9 +161,33 @@ static __always_inline void count_lost(__u8 events, __u64 weight) {
             __sync_fetch_and_add(&lost_weight[event], weight);
 }
 
+/* A blocked task's stack, as the kernel gives it, leaves out the scheduler. That of one resuming
+ * has the scheduler and this program on top. What the two ways of walking it have in common is the
+ * former, so that a wait has one stack however it is reported. */
+static __always_inline __u32 count_scheduler_frames(struct task_struct *task,
+                                                    const struct bpf_sample *sample) {
+    struct kernel_stack *other = bpf_map_lookup_elem(&spare_stack, &(__u32){0});
+    long size = other ? bpf_get_task_stack(task, other->frames, sizeof(other->frames), 0) : 0;
+    if (size <= 0)
+        return 0;
+    __u64 n_frames = sample->n_kernel_frames, n_other = (__u64)size / sizeof(__u64);
+    for (__u32 shared = 0; shared < BPF_MAX_KERNEL_FRAMES; shared++) {
+        __u64 at = n_frames - 1 - shared, other_at = n_other - 1 - shared;
+        barrier_var(at);
+        barrier_var(other_at);
+        if (at >= BPF_MAX_KERNEL_FRAMES || other_at >= BPF_MAX_KERNEL_FRAMES ||
+            sample->kernel_frames[at] != other->frames[other_at])
+            return shared ? n_frames - shared : 0;
+    }
+    return 0;
+}
+
+enum occasion { RUNNING, RESUMING, BLOCKED };
+
 /* False if the ring is full. */
-static __always_inline bool emit(void *context, struct task_struct *task, bool is_current,
+static __always_inline bool emit(void *context, struct task_struct *task, enum occasion occasion,
                                  __u8 events, __u64 weight) {
+    bool is_current = occasion != BLOCKED;
     struct bpf_sample *sample = bpf_ringbuf_reserve(&ring, sizeof(*sample), 0);
     if (!sample)
         return false;
@@ -175,6 +207,7 @@ static __always_inline bool emit(void *context, struct task_struct *task, bool i
     long size = is_current ? bpf_get_stack(context, frames, sizeof(sample->kernel_frames), 0)
                            : bpf_get_task_stack(task, frames, sizeof(sample->kernel_frames), 0);
     sample->n_kernel_frames = size > 0 ? (__u64)size / sizeof(__u64) : 0;
+    sample->n_hidden_frames = occasion == RESUMING ? count_scheduler_frames(task, sample) : 0;
     bpf_probe_read_kernel(sample->registers, sizeof(sample->registers),
                           (void *)bpf_task_pt_regs(task));
 
@@ -219,7 +252,7 @@ static __always_inline void on_event(void *context, __u32 event, __u64 weight) {
         return;
     struct bpf_tally *tally = NULL;
     if (counted_events && (counted_events & bit)) {
-        struct bpf_tally_key key = {task->pid, event};
+        struct bpf_tally_key key = {tallies_by_cpu ? bpf_get_smp_processor_id() : task->pid, event};
         if (!(tally = bpf_map_lookup_elem(&tallies, &key))) {
             struct bpf_tally first = {.stride = 1,
                                       .window_start = bpf_ktime_get_ns(),
@@ -229,14 +262,54 @@ static __always_inline void on_event(void *context, __u32 event, __u64 weight) {
             bpf_map_update_elem(&tallies, &key, &first, BPF_NOEXIST);
             tally = bpf_map_lookup_elem(&tallies, &key);
         }
+        if (tally && (uprobe_events & bit)) {
+            tally->last_time = bpf_ktime_get_ns();
+            bpf_probe_read_kernel(&tally->last_pc, sizeof(tally->last_pc),
+                                  (__u64 *)bpf_task_pt_regs(task) + PT_REGS_PC);
+        }
         if (!(weight = tally ? tally_occurrence(tally) : 1))
             return;
     }
-    bool emitted = emit(context, task, true, bit, weight);
-    if (tally && emitted)
+    bool emitted = emit(context, task, RUNNING, bit, weight);
+    if (tally && emitted) {
         tally->unreported = 0;
-    else if (!tally && !emitted)
+        bpf_get_current_comm(tally->thread, sizeof(tally->thread));
+    } else if (!tally && !emitted) {
         count_lost(bit, weight);
+    }
+}
+
+/* Hands over what no stack stands for while the thread's process is still known. */
+SEC("raw_tp/sched_process_exit")
+int on_thread_exit(void *context) {
+    for (__u32 event = 0; event < BPF_MAX_EVENTS && !stopped; event++) {
+        struct bpf_tally_key key = {bpf_get_current_pid_tgid(), event};
+        const struct bpf_tally *tally =
+            counted_events >> event & 1 ? bpf_map_lookup_elem(&tallies, &key) : NULL;
+        if (!tally)
+            continue;
+        if (tally->unreported) {
+            struct bpf_sample *sample = bpf_ringbuf_reserve(&ring, sizeof(*sample), 0);
+            if (!sample)
+                continue;
+            sample->time = tally->last_time ?: bpf_ktime_get_ns();
+            sample->weight = tally->unreported;
+            sample->pid = tally->pid;
+            sample->tid = key.tid;
+            sample->uid = tally->uid;
+            sample->cpu = bpf_get_smp_processor_id();
+            sample->events = 1 << event;
+            sample->flags = BPF_SAMPLE_NO_STACK;
+            sample->cgroup_id = sample->stack_start = sample->stack_end = 0;
+            sample->n_pages = sample->n_kernel_frames = sample->n_hidden_frames = 0;
+            __builtin_memset(sample->registers, 0, sizeof(sample->registers));
+            sample->registers[PT_REGS_PC] = tally->last_pc;
+            bpf_get_current_comm(sample->thread, sizeof(sample->thread));
+            bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
+        }
+        bpf_map_delete_elem(&tallies, &key);
+    }
+    return 0;
 }
 
 SEC("perf_event")
@@ -273,13 +346,13 @@ static __always_inline bool report_blocking(void *context, struct task_struct *t
                                             bool is_current) {
     struct blocking *blocking = bpf_task_storage_get(&blockings, task, NULL, 0);
     __u64 since = blocking ? blocking->since : 0;
-    if (!blocking || !since)
+    if (!blocking || !since || stopped)
         return false;
     __u64 now = bpf_ktime_get_ns(), total = blocking->unreported + now - since;
     blocking->since = is_current ? 0 : now;
     blocking->unreported = total % (NS_PER_SECOND / frequency);
     __u64 weight = total - total % (NS_PER_SECOND / frequency);
-    if (weight && !emit(context, task, is_current, off_cpu_events, weight))
+    if (weight && !emit(context, task, is_current ? RESUMING : BLOCKED, off_cpu_events, weight))
         count_lost(off_cpu_events, weight);
     return weight != 0;
 }
@@ -297,7 +370,14 @@ int on_switch_out(__u64 *arguments) {
     return 0;
 }
 
-/* The switch itself runs in the old task, where the new one's memory cannot be read. */
+/* The switch itself runs in the old task, where the new one's memory cannot be read. This
+ * tracepoint came with Linux 6.16. */
+SEC("raw_tp/sched_exit_tp")
+int on_switch_in_by_tracepoint(void *context) {
+    report_blocking(context, bpf_get_current_task_btf(), true);
+    return 0;
+}
+
 SEC("fexit/schedule")
 int on_switch_in(void *context) {
     report_blocking(context, bpf_get_current_task_btf(), true);

@@ -229,8 +229,11 @@ static int open_with_bpf(Capture *capture, unsigned number, const GArray *cpus, 
     unsigned n_cpus = event->kind >= EVENT_TRACEPOINT ? 1 : cpus->len;
     for (unsigned i = 0; i < n_cpus * event_n_places(event); i++) {
         struct perf_event_attr attr = sampling_attr(capture, event);
-        int fd = event_open(event, i / n_cpus, &attr, -1, g_array_index(cpus, int, i % n_cpus), 0,
-                            error);
+        /* Then other processes that map the file get no breakpoints. */
+        bool in_one_process = event->kind == EVENT_UPROBE && capture->settings.pid;
+        int fd =
+            event_open(event, i / n_cpus, &attr, in_one_process ? (pid_t)capture->settings.pid : -1,
+                       in_one_process ? -1 : g_array_index(cpus, int, i % n_cpus), 0, error);
         int r = fd < 0 ? fd : bpf_capture_attach(capture->bpf, number, event->kind, fd, error);
         if (r < 0)
             return r;

@@ -9,7 +9,8 @@ enum {
     SAMPLE_IN_SYSCALL = 1 << 2,  /* Perhaps in exec or exit: plain capture cannot tell. */
     SAMPLE_FOREIGN_ABI = 1 << 3, /* A 32-bit program on a 64-bit kernel. */
     SAMPLE_TOP_UNKNOWN = 1 << 4, /* On a coroutine's stack, or the like. */
-    SAMPLE_NO_STACK = 1 << 5,    /* Occurrences that were only counted. */
+    SAMPLE_NO_STACK =
+        1 << 5, /* Occurrences that were only counted; the PC is 0 or the last one's. */
 };
 
 typedef struct {

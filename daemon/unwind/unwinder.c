@@ -154,14 +154,17 @@ static bool had_no_user_stack(const Walk *walk) {
 }
 
 bool unwind(const Unwinder *unwinder, Walk *walk, bool give_up) {
-    if (walk->sample.flags & (SAMPLE_NO_USER | SAMPLE_NO_STACK)) {
+    bool only_counted = walk->sample.flags & SAMPLE_NO_STACK;
+    bool has_leaf =
+        walk->sample.registers.value[REG_PC] != 0 && walk->sample.time >= walk->process->began;
+    if ((walk->sample.flags & SAMPLE_NO_USER) || (only_counted && !has_leaf)) {
         walk->end = walk->sample.flags & SAMPLE_NO_USER ? STACK_KERNEL_ONLY : STACK_CUT_NOT_SAMPLED;
         return true;
     }
     StackEnd end = walk_frames(unwinder, walk, give_up);
     if (end == WAITING && !give_up)
         return false;
-    walk->end = end == WAITING ? STACK_CUT_RULES_LATE : end;
+    walk->end = only_counted ? STACK_CUT_NOT_SAMPLED : end == WAITING ? STACK_CUT_RULES_LATE : end;
     if (walk->end != STACK_WHOLE && had_no_user_stack(walk)) {
         walk->end = STACK_KERNEL_ONLY;
         g_array_set_size(walk->frames, 0);
