@@ -7,6 +7,7 @@
 #include "common/messages.h"
 #include "daemon/collector.h"
 #include "daemon/cpu_time.h"
+#include "daemon/runtime/hotspot.h"
 
 #define BUCKET (CHUNK_BUCKET_SECONDS * SECOND)
 /* A recording is stored as it goes, so that little is left to do when it ends. */
@@ -83,8 +84,13 @@ static void on_committed(uint64_t bucket, void *userdata) {
         malloc_trim(0);
 }
 
+static void schedule_tick(Sampler *sampler, int64_t now);
+
 static int on_resume(sd_event_source *source, void *userdata) {
+    int64_t now = clock_now(CLOCK_MONOTONIC);
     collector_resume(((Sampler *)userdata)->collector);
+    if (hotspot_is_changing(now))
+        schedule_tick(userdata, now);
     return 0;
 }
 
@@ -168,6 +174,7 @@ static void close_due_buckets(Sampler *sampler, int64_t now) {
 
 static void schedule_tick(Sampler *sampler, int64_t now) {
     int64_t interval = sampler->settings.is_recording ? RECORDING_TICK
+                       : hotspot_is_changing(now)     ? HOTSPOT_TICK
                        : sampler->capture && !capture_facts(sampler->capture)->is_bpf ? PLAIN_TICK
                                                                                       : BPF_TICK;
     int64_t next = now + interval - (now + sampler->epoch_offset) % interval;

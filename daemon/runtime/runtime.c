@@ -2,10 +2,12 @@
 
 #include <sys/uio.h>
 
+#include "daemon/runtime/hotspot.h"
 #include "daemon/runtime/perf_map.h"
 
 /* In the order in which they are asked. */
 static const Runtime *const runtimes[] = {
+    &hotspot_runtime,
     &perf_map_runtime,
 };
 enum { N_RUNTIMES = G_N_ELEMENTS(runtimes) };

@@ -1,0 +1,205 @@
+/* The loop's side. Samples that reach a VM's generated code wait while a job walks copies of their
+ * stacks. A VM has one job at a time, which alone touches its caches, so nothing is locked. */
+#include "daemon/runtime/hotspot.h"
+
+#include <errno.h>
+
+#include "daemon/runtime/hotspot_walk.h"
+
+enum { CACHE_OF_ALL = 4 << 20, LEAST_CACHE = 256 << 10 };
+/* How long after it last showed new code a VM counts as compiling. */
+#define SETTLING_TIME (3 * SECOND)
+
+typedef struct {
+    HotspotRun run;
+    bool is_done, is_in_code_cache;
+    uint8_t bytes[]; /* Of the stack. */
+} Request;
+
+typedef struct {
+    Jobs *jobs;
+    GHashTable *requests; /* By the walk's array of frames, which stays with it while it waits. */
+    GPtrArray *waiting;
+    int64_t busy_since; /* 0 while there is no job. */
+    int refusal;        /* Why the VM will never be read, once the loop knows. */
+    bool has_exited;
+
+    /* The job's, while there is one. */
+    GPtrArray *batch;
+    size_t cache_size;
+    Word symbols[N_HOTSPOT_SYMBOLS];
+    int status;
+    HotspotVm vm;
+    HotspotCode *code;
+} Jvm;
+
+/* What the VMs share. Only the loop touches it. */
+static struct {
+    unsigned count;
+    int64_t changed_at;
+} all_jvms;
+
+bool hotspot_is_changing(int64_t now) {
+    return all_jvms.count > 0 && now - all_jvms.changed_at < SETTLING_TIME;
+}
+
+static void request_clear(void *data) {
+    g_ptr_array_unref(((Request *)data)->run.frames);
+}
+
+static void request_unref(void *request) {
+    g_rc_box_release_full(request, request_clear);
+}
+
+static Request *request_new(const Walk *walk) {
+    const Sample *sample = &walk->sample;
+    Request *request = g_rc_box_alloc(sizeof(Request) + (sample->stack.end - sample->stack.start));
+    *request = (Request){
+        .run = {.time = sample->time,
+                .interrupted = walk->interrupted,
+                .max_frames = CHUNK_MAX_DEPTH - walk->frames->len,
+                .registers = sample->registers,
+                .frames = g_ptr_array_new_with_free_func((GDestroyNotify)named_frame_unref)}};
+    request->run.stack = stack_copy(&sample->stack, request->bytes);
+    return request;
+}
+
+static void jvm_clear(void *data) {
+    Jvm *jvm = data;
+    g_hash_table_unref(jvm->requests);
+    g_ptr_array_unref(jvm->waiting);
+    g_ptr_array_unref(jvm->batch);
+    hotspot_code_free(jvm->code);
+    hotspot_vm_clear(&jvm->vm);
+    all_jvms.count--;
+}
+
+static void jvm_unref(void *jvm) {
+    g_rc_box_release_full(jvm, jvm_clear);
+}
+
+static void walk_batch(void *data) {
+    Jvm *jvm = data;
+#ifdef __arm__
+    jvm->status = -ENOTSUP; /* Its frames are laid out in another way. */
+#else
+    if (jvm->status == -EAGAIN)
+        jvm->status = hotspot_vm_attach(&jvm->vm, jvm->symbols);
+    if (jvm->status < 0)
+        return;
+    hotspot_code_begin(jvm->code, clock_now(CLOCK_MONOTONIC), jvm->cache_size);
+    for (unsigned i = 0; i < jvm->batch->len; i++) {
+        Request *request = g_ptr_array_index(jvm->batch, i);
+        request->is_in_code_cache = hotspot_heap_at(&jvm->vm, request->run.registers.value[REG_PC]);
+        if (request->is_in_code_cache)
+            hotspot_walk(&jvm->vm, jvm->code, &request->run);
+    }
+#endif
+}
+
+static void start_job(Jvm *jvm);
+
+static void on_batch_walked(void *data) {
+    Jvm *jvm = data;
+    for (unsigned i = 0; i < jvm->batch->len; i++)
+        ((Request *)g_ptr_array_index(jvm->batch, i))->is_done = true;
+    g_ptr_array_set_size(jvm->batch, 0);
+    jvm->refusal = jvm->status == -EAGAIN ? 0 : jvm->status;
+    jvm->busy_since = 0;
+    all_jvms.changed_at = MAX(all_jvms.changed_at, hotspot_code_changed_at(jvm->code));
+    start_job(jvm);
+    jvm_unref(jvm);
+}
+
+static void start_job(Jvm *jvm) {
+    if (jvm->busy_since || jvm->waiting->len == 0)
+        return;
+    GPtrArray *empty = jvm->batch;
+    jvm->batch = jvm->waiting;
+    jvm->waiting = empty;
+    jvm->cache_size = MAX(CACHE_OF_ALL / all_jvms.count, LEAST_CACHE);
+    if (jvm->has_exited)
+        jvm->vm.failure = -ESRCH; /* Its PID may be another process's by now. */
+    jvm->busy_since = clock_now(CLOCK_MONOTONIC);
+    jobs_submit(jvm->jobs, walk_batch, on_batch_walked, g_rc_box_acquire(jvm));
+}
+
+static RuntimeStep cut(Walk *walk, const char *image, StackEnd end) {
+    walk_add_named(walk, named_frame_new(IMAGE_JIT, image, NULL, 0));
+    walk->end = end;
+    return RUNTIME_ENDED;
+}
+
+static RuntimeStep refuse(const Jvm *jvm, Walk *walk) {
+    return cut(walk,
+               jvm->refusal == -ENOTSUP ? HOTSPOT_IMAGE_UNKNOWN
+               : jvm->refusal == -EPERM ? HOTSPOT_IMAGE_DENIED
+                                        : HOTSPOT_IMAGE_ENDED,
+               STACK_CUT_JIT);
+}
+
+static RuntimeStep take_result(const HotspotRun *run, Walk *walk) {
+    for (unsigned i = 0; i < run->frames->len; i++)
+        walk_add_named(walk, named_frame_ref(g_ptr_array_index(run->frames, i)));
+    walk->sample.registers = run->registers;
+    walk->interrupted = false;
+    walk->end = run->end;
+    return run->end == STACK_WHOLE ? RUNTIME_STEPPED : RUNTIME_ENDED;
+}
+
+static RuntimeStep step(void *state, Walk *walk, bool give_up) {
+    Jvm *jvm = state;
+    Request *request = g_hash_table_lookup(jvm->requests, walk->frames);
+    bool is_stuck = jvm->busy_since && clock_now(CLOCK_MONOTONIC) - jvm->busy_since > JOB_DEADLINE;
+    RuntimeStep result = RUNTIME_PASS;
+    if (jvm->refusal) {
+        result = refuse(jvm, walk);
+    } else if (request && request->is_done) {
+        if (request->is_in_code_cache)
+            result = take_result(&request->run, walk);
+    } else if (give_up || is_stuck) {
+        if (request)
+            g_ptr_array_remove(jvm->waiting, request);
+        result = cut(walk, HOTSPOT_IMAGE_DOUBTFUL, STACK_CUT_RULES_LATE);
+    } else {
+        if (!request) {
+            request = request_new(walk);
+            g_hash_table_insert(jvm->requests, walk->frames, request);
+            g_ptr_array_add(jvm->waiting, g_rc_box_acquire(request));
+            jvm->has_exited = walk->process->exited != 0;
+            start_job(jvm);
+        }
+        return RUNTIME_WAIT;
+    }
+    g_hash_table_remove(jvm->requests, walk->frames);
+    return result;
+}
+
+static void *attach(const RuntimeSighting *sighting) {
+    for (unsigned i = 0; i < N_HOTSPOT_SYMBOLS; i++)
+        if (!sighting->symbols[i])
+            return NULL; /* OpenJ9 has a library of the same name. */
+    Jvm *jvm = g_rc_box_new0(Jvm);
+    jvm->jobs = sighting->unwinder->jobs;
+    jvm->requests = g_hash_table_new_full(NULL, NULL, NULL, request_unref);
+    jvm->waiting = g_ptr_array_new_with_free_func(request_unref);
+    jvm->batch = g_ptr_array_new_with_free_func(request_unref);
+    memcpy(jvm->symbols, sighting->symbols, sizeof(jvm->symbols));
+    jvm->status = -EAGAIN;
+    jvm->vm.pid = (pid_t)sighting->walk->sample.pid;
+    jvm->code = hotspot_code_new(&jvm->vm);
+    all_jvms.count++;
+    all_jvms.changed_at = clock_now(CLOCK_MONOTONIC);
+    return jvm;
+}
+
+static bool claims(const File *file) {
+    const char *name = strrchr(file->id.path, '/');
+    return name && g_str_has_prefix(name, "/libjvm.so");
+}
+
+#define X(name) "gHotSpotVM" #name,
+static const char *const symbols[] = {HOTSPOT_SYMBOLS(X) NULL};
+
+const Runtime hotspot_runtime = {
+    .claims = claims, .symbols = symbols, .attach = attach, .detach = jvm_unref, .step = step};

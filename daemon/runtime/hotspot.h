@@ -1,0 +1,12 @@
+/* Java on HotSpot, with no flag and no agent. */
+#pragma once
+
+#include "daemon/runtime/runtime.h"
+
+/* Shorter than the time in which a VM can reuse the memory of code that was running. */
+#define HOTSPOT_TICK (125 * MILLISECOND)
+
+extern const Runtime hotspot_runtime;
+
+/* True while some VM is compiling, so that samples should be taken in every HOTSPOT_TICK. */
+bool hotspot_is_changing(int64_t now);

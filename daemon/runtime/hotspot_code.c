@@ -1,0 +1,383 @@
+#include "daemon/runtime/hotspot_code.h"
+
+enum {
+    MAP_WINDOW = 256,
+    MAP_FREE = 0xff,
+    MAX_MAP_HOPS = 4096,
+    MAX_BLOB_SIZE = 64 << 20,
+    MAX_FRAME_WORDS = 1 << 17,
+    MAX_INLINING = 128,
+    POINTS_WINDOW = 4096,
+    SCOPE_WINDOW = 512,
+    SCOPE_HEAD = 15, /* Three numbers. */
+    ENTRY_OVERHEAD = 64,
+    N_MARKS = 4,
+};
+
+typedef struct {
+    HotspotBlob blob;
+    GHashTable *sites; /* Frames, by the offset of their point. */
+} Entry;
+
+/* By that time, the VM had compiled a method with that ID. */
+typedef struct {
+    int64_t time;
+    uint32_t compile_id;
+} Mark;
+
+struct HotspotCode {
+    HotspotVm *vm;
+    GTree *blobs;        /* Of Entry; they do not overlap. */
+    GHashTable *methods; /* By address. */
+    GPtrArray *retired;  /* Entries that this batch may still refer to. */
+    size_t bytes;
+    int64_t now, sample_time, changed_at;
+    uint32_t highest_id;
+    Mark marks[N_MARKS]; /* Newest first, at least a second apart. */
+};
+
+static NamedCall call_of(const HotspotVm *vm, const HotspotMethod *method, int32_t index) {
+    return (NamedCall){method->name, method->file, hotspot_method_line(vm, method, index),
+                       hotspot_method_line(vm, method, 0)};
+}
+
+NamedFrame *hotspot_frame_of(const HotspotVm *vm, ImageKind kind, const HotspotMethod *method,
+                             int32_t index) {
+    NamedCall call = call_of(vm, method, index);
+    return named_frame_new(kind, HOTSPOT_IMAGE, &call, 1);
+}
+
+static NamedFrame *frame_of_stub(const char *name) {
+    g_autofree char *text =
+        g_strdup_printf("[%s]", g_str_has_prefix(name, "StubRoutines") ? "StubRoutines" : name);
+    return named_frame_new(IMAGE_JIT, HOTSPOT_IMAGE, &(NamedCall){.name = text}, 1);
+}
+
+static void entry_free(void *data) {
+    Entry *entry = data;
+    named_frame_unref(entry->blob.whole);
+    g_clear_pointer(&entry->sites, g_hash_table_unref);
+    g_free(entry);
+}
+
+/* Ranges that overlap are equal. */
+static int compare_ranges(const void *a, const void *b, void *unused) {
+    const HotspotBlob *first = a, *second = b;
+    return (first->start >= second->end) - (first->end <= second->start);
+}
+
+HotspotCode *hotspot_code_new(HotspotVm *vm) {
+    HotspotCode *code = g_new(HotspotCode, 1);
+    *code = (HotspotCode){.vm = vm,
+                          .blobs = g_tree_new_full(compare_ranges, NULL, NULL, entry_free),
+                          .methods = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+                          .retired = g_ptr_array_new_with_free_func(entry_free)};
+    return code;
+}
+
+void hotspot_code_free(HotspotCode *code) {
+    if (!code)
+        return;
+    g_tree_unref(code->blobs);
+    g_hash_table_unref(code->methods);
+    g_ptr_array_unref(code->retired);
+    g_free(code);
+}
+
+void hotspot_code_begin(HotspotCode *code, int64_t now, size_t max_bytes) {
+    g_ptr_array_set_size(code->retired, 0);
+    if (code->bytes > max_bytes && !code->vm->failure) {
+        g_tree_remove_all(code->blobs);
+        g_hash_table_remove_all(code->methods);
+        code->bytes = 0;
+    }
+    if (code->now - code->marks[0].time >= SECOND) {
+        memmove(code->marks + 1, code->marks, (N_MARKS - 1) * sizeof(Mark));
+        code->marks[0] = (Mark){code->now, code->highest_id};
+    }
+    code->now = now;
+}
+
+void hotspot_code_turn_to(HotspotCode *code, int64_t time) {
+    code->sample_time = MIN(time, code->now);
+}
+
+int64_t hotspot_code_changed_at(const HotspotCode *code) {
+    return code->changed_at;
+}
+
+/* IDs are given out in order, as methods are queued for compilation. Code that is older than some
+ * which ran a second before is taken to have been in its place by then. */
+static bool is_old(const HotspotCode *code, const HotspotBlob *blob, int64_t time) {
+    for (const Mark *mark = code->marks; mark < code->marks + N_MARKS; mark++)
+        if (mark->time <= time - SECOND && blob->compile_id <= mark->compile_id)
+            return true;
+    return false;
+}
+
+bool hotspot_code_was_there(const HotspotCode *code, const HotspotBlob *blob) {
+    int64_t time = code->sample_time;
+    if (!blob->method)
+        return time >= blob->replaced_at - HOTSPOT_REUSE_TIME;
+    if (time > blob->checked_at + HOTSPOT_REUSE_TIME)
+        return false; /* The process ended before it could be checked again. */
+    return time >= blob->found_at - HOTSPOT_REUSE_TIME ||
+           (!blob->replaced_at && is_old(code, blob, time));
+}
+
+const HotspotMethod *hotspot_code_method(HotspotCode *code, Word address) {
+    void *key = GSIZE_TO_POINTER(address); /* NOLINT(performance-no-int-to-ptr) */
+    HotspotMethod *known = g_hash_table_lookup(code->methods, key);
+    if (known && known->checked_at >= code->sample_time)
+        return known;
+    if (known && hotspot_method_is_current(code->vm, known)) {
+        known->checked_at = code->now;
+        return known;
+    }
+    if (code->vm->failure)
+        return known;
+    HotspotMethod *method =
+        address && address % sizeof(Word) == 0 ? hotspot_method_read(code->vm, address) : NULL;
+    if (!method)
+        return NULL;
+    method->checked_at = code->now;
+    method->replaced_at = known ? code->now : 0;
+    code->bytes += method->size + ENTRY_OVERHEAD;
+    g_hash_table_insert(code->methods, key, method);
+    return method;
+}
+
+/* Each byte of the map says how many segments to go back; 0 is at the start of a block. */
+static Word find_block(HotspotVm *vm, Word address) {
+    const HotspotHeap *heap = hotspot_heap_at(vm, address);
+    if (!heap)
+        return 0;
+    uint8_t window[MAP_WINDOW];
+    Word segment = (address - heap->start) >> heap->shift, first = segment + 1;
+    for (unsigned hops = 0; hops < MAX_MAP_HOPS; hops++) {
+        if (segment < first) {
+            first = segment - MIN(segment, MAP_WINDOW - 1);
+            if (!hotspot_read(vm, heap->map + first, window, segment - first + 1))
+                return 0;
+        }
+        uint8_t back = window[segment - first];
+        if (back == 0)
+            return heap->start + (segment << heap->shift);
+        if (back == MAP_FREE || back > segment)
+            return 0;
+        segment -= back;
+    }
+    return 0;
+}
+
+static BlobKind kind_of_blob(const char *name) {
+    static const char *const dispatchers[] = {"vtable chunks", "I2C/C2I adapters",
+                                              "MethodHandles adapters", "InlineCacheBuffer", NULL};
+    if (strcmp(name, "nmethod") == 0)
+        return BLOB_JAVA;
+    if (strcmp(name, "native nmethod") == 0)
+        return BLOB_NATIVE_WRAPPER;
+    if (g_str_has_prefix(name, "slow_subtype_check"))
+        return BLOB_SUBTYPE_CHECK;
+    return g_strv_contains(dispatchers, name) ? BLOB_DISPATCH : BLOB_STUB;
+}
+
+static void decode_nmethod(const HotspotLayout *layout, const uint8_t *header, HotspotBlob *blob) {
+    blob->method = hotspot_field(header, layout->nmethod_method, sizeof(Word));
+    blob->entry = hotspot_field(header, layout->nmethod_entry, sizeof(Word));
+    blob->compile_id = (uint32_t)hotspot_field(header, layout->nmethod_id, 4);
+    if (blob->kind != BLOB_JAVA)
+        return;
+    blob->deopt[0] = hotspot_field(header, layout->nmethod_deopt, sizeof(Word));
+    blob->deopt[1] = hotspot_field(header, layout->nmethod_deopt_mh, sizeof(Word));
+    blob->original_pc = hotspot_field(header, layout->nmethod_original_pc, 4);
+    blob->scopes = hotspot_field(header, layout->nmethod_scopes, sizeof(Word));
+    blob->metadata = blob->start + hotspot_field(header, layout->nmethod_metadata, 4);
+    blob->points = blob->start + hotspot_field(header, layout->nmethod_points, 4);
+    blob->points_end = blob->start + hotspot_field(header, layout->nmethod_points_end, 4);
+}
+
+/* The header of the block and that of the blob in it. */
+typedef uint8_t Headers[2 * HOTSPOT_MAX_HEADER];
+
+static const uint8_t *read_header(HotspotVm *vm, Word start, Headers bytes) {
+    const HotspotLayout *layout = &vm->layout;
+    /* A short stub may end where the heap's memory does, so a part of this is enough. */
+    memset(bytes, 0, sizeof(Headers));
+    hotspot_read(vm, start - layout->block_size, bytes, layout->block_size + layout->nmethod_size);
+    return bytes[layout->block_used] ? bytes + layout->block_size : NULL;
+}
+
+static bool is_current(HotspotVm *vm, const HotspotBlob *blob) {
+    const HotspotLayout *layout = &vm->layout;
+    Headers bytes;
+    const uint8_t *header = read_header(vm, blob->start, bytes);
+    return header && hotspot_field(header, layout->blob_name, sizeof(Word)) == blob->name_at &&
+           hotspot_field(header, layout->blob_length, 4) == blob->end - blob->start &&
+           (!blob->method || hotspot_field(header, layout->nmethod_id, 4) == blob->compile_id);
+}
+
+static bool read_blob(HotspotCode *code, Word address, HotspotBlob *ret) {
+    HotspotVm *vm = code->vm;
+    const HotspotLayout *layout = &vm->layout;
+    Word block = find_block(vm, address), start = block + layout->block_size;
+    Headers bytes;
+    const uint8_t *header = block ? read_header(vm, start, bytes) : NULL;
+    if (!header)
+        return false;
+    int32_t frame_complete = (int32_t)hotspot_field(header, layout->blob_frame_complete, 4);
+    Word frame_words = hotspot_field(header, layout->blob_frame_words, 4);
+    HotspotBlob blob = {.start = start,
+                        .end = start + hotspot_field(header, layout->blob_length, 4),
+                        .name_at = hotspot_field(header, layout->blob_name, sizeof(Word)),
+                        .code = hotspot_field(header, layout->blob_code, sizeof(Word)),
+                        .code_end = hotspot_field(header, layout->blob_code_end, sizeof(Word)),
+                        .frame_size =
+                            frame_words < MAX_FRAME_WORDS ? frame_words * sizeof(Word) : 0,
+                        .found_at = code->now,
+                        .checked_at = code->now};
+    blob.frame_start = blob.code + (Word)MAX(frame_complete, 0);
+    char name[64];
+    if (address < start || address >= blob.end || blob.end - start > MAX_BLOB_SIZE ||
+        blob.code < start || blob.code_end > blob.end ||
+        !hotspot_read_text(vm, blob.name_at, name, sizeof(name)))
+        return false;
+    blob.kind = kind_of_blob(name);
+    if (blob.kind == BLOB_JAVA || blob.kind == BLOB_NATIVE_WRAPPER) {
+        decode_nmethod(layout, header, &blob);
+        /* With no method, it has been retired, and its class may be gone. */
+        if (!blob.method || blob.points > blob.points_end || blob.points_end > blob.end)
+            return false;
+        const HotspotMethod *method = hotspot_code_method(code, blob.method);
+        blob.whole = method ? hotspot_frame_of(vm, IMAGE_JIT, method, 0) : NULL;
+    } else {
+        blob.whole = frame_of_stub(name);
+    }
+    *ret = blob;
+    return true;
+}
+
+static void retire(HotspotCode *code, Entry *entry) {
+    g_tree_steal(code->blobs, entry);
+    g_ptr_array_add(code->retired, entry);
+}
+
+const HotspotBlob *hotspot_code_blob(HotspotCode *code, Word address) {
+    Entry *known = g_tree_lookup(code->blobs, &(HotspotBlob){.start = address, .end = address + 1});
+    if (known && known->blob.checked_at >= code->sample_time)
+        return &known->blob;
+    if (known && is_current(code->vm, &known->blob)) {
+        known->blob.checked_at = code->now;
+        return &known->blob;
+    }
+    if (code->vm->failure)
+        return known ? &known->blob : NULL;
+    HotspotBlob blob;
+    if (!read_blob(code, address, &blob))
+        return NULL;
+    for (Entry *old; (old = g_tree_lookup(code->blobs, &blob)); blob.replaced_at = code->now)
+        retire(code, old);
+    if (blob.method && (blob.replaced_at || !is_old(code, &blob, code->now)))
+        code->changed_at = code->now;
+    code->highest_id = MAX(code->highest_id, blob.compile_id);
+    code->bytes +=
+        sizeof(Entry) + 2 * ENTRY_OVERHEAD + (blob.whole ? named_frame_bytes(blob.whole) : 0);
+    Entry *entry = g_memdup2(&(Entry){blob, NULL}, sizeof(Entry));
+    g_tree_insert(code->blobs, entry, entry);
+    return &entry->blob;
+}
+
+typedef struct {
+    int32_t pc;     /* From the start of the code. It describes the instructions before it. */
+    uint32_t scope; /* 0 for none. */
+} Point;
+
+/* The first point at `pc` or after it. They are sorted, and read a window at a time. */
+static bool find_point(HotspotVm *vm, const HotspotBlob *blob, int32_t pc, Point *ret) {
+    const HotspotLayout *layout = &vm->layout;
+    size_t size = layout->point_size, low = 0, high = (blob->points_end - blob->points) / size;
+    bool found = false;
+    while (low < high) {
+        uint8_t window[POINTS_WINDOW];
+        size_t count = MIN(high - low, sizeof(window) / size), first = (low + high - count) / 2, i;
+        if (!hotspot_read(vm, blob->points + first * size, window, count * size))
+            return false;
+        for (i = 0; i < count; i++) {
+            Point point = {(int32_t)hotspot_field(window, i * size + layout->point_pc, 4),
+                           (uint32_t)hotspot_field(window, i * size + layout->point_scope, 4)};
+            if (point.pc >= pc) {
+                *ret = point;
+                found = true;
+                break;
+            }
+        }
+        if (i == count)
+            low = first + count;
+        else if (i == 0)
+            high = first;
+        else
+            break;
+    }
+    return found;
+}
+
+/* A scope starts with the place of its caller's scope, which is earlier, the number of its method
+ * in the blob's metadata, and its bytecode index plus one. */
+static NamedFrame *read_scopes(HotspotCode *code, const HotspotBlob *blob, uint32_t place) {
+    HotspotVm *vm = code->vm;
+    uint32_t numbers[MAX_INLINING], indexes[MAX_INLINING], first = UINT32_MAX;
+    uint8_t window[SCOPE_WINDOW + SCOPE_HEAD];
+    unsigned count = 0;
+    for (uint32_t caller; place != 0; place = caller, count++) {
+        if (place < first) {
+            first = place - MIN(place, SCOPE_WINDOW);
+            if (!hotspot_read(vm, blob->scopes + first, window, place - first + SCOPE_HEAD))
+                return NULL;
+        }
+        Cursor cursor = {window + (place - first), SCOPE_HEAD};
+        if (count == MAX_INLINING || !hotspot_take_number(vm, &cursor, &caller) ||
+            !hotspot_take_number(vm, &cursor, &numbers[count]) ||
+            !hotspot_take_number(vm, &cursor, &indexes[count]) || caller >= place)
+            return NULL;
+    }
+    NamedCall calls[MAX_INLINING];
+    for (unsigned i = 0; i < count; i++) {
+        Word slot = blob->metadata + ((Word)numbers[count - 1 - i] - 1) * sizeof(Word);
+        const HotspotMethod *method = hotspot_code_method(
+            code, i == 0 ? blob->method : hotspot_read_number(vm, slot, sizeof(Word)));
+        if (!method)
+            return NULL;
+        calls[i] = call_of(vm, method, (int32_t)(indexes[count - 1 - i] - 1));
+    }
+    /* Other code may have taken its place during those reads. */
+    return is_current(vm, blob) ? named_frame_new(IMAGE_JIT, HOTSPOT_IMAGE, calls, count) : NULL;
+}
+
+HotspotSite hotspot_code_site(HotspotCode *code, const HotspotBlob *blob, Word pc, bool is_return) {
+    Entry *entry = (Entry *)blob;
+    HotspotSite plain = {blob->whole, false};
+    if (blob->kind != BLOB_JAVA || pc < blob->frame_start)
+        return plain;
+    int32_t offset = (int32_t)(pc - blob->code) + !is_return;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    NamedFrame *frame =
+        entry->sites ? g_hash_table_lookup(entry->sites, GINT_TO_POINTER(offset)) : NULL;
+    if (frame)
+        return (HotspotSite){frame, is_return};
+
+    Point point;
+    if (!find_point(code->vm, blob, offset, &point) || point.scope == 0)
+        return plain;
+    if (!entry->sites) {
+        entry->sites = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)named_frame_unref);
+        code->bytes += 4 * ENTRY_OVERHEAD;
+    }
+    void *key = GINT_TO_POINTER(point.pc); /* NOLINT(performance-no-int-to-ptr) */
+    if (!(frame = g_hash_table_lookup(entry->sites, key))) {
+        if (!(frame = read_scopes(code, blob, point.scope)))
+            return plain;
+        code->bytes += named_frame_bytes(frame) + ENTRY_OVERHEAD;
+        g_hash_table_insert(entry->sites, key, frame);
+    }
+    return (HotspotSite){frame, is_return && point.pc == offset};
+}

@@ -1,0 +1,30 @@
+/* Java methods: their names and lines. */
+#pragma once
+
+#include "common/cursor.h"
+#include "daemon/runtime/hotspot_vm.h"
+
+enum { N_WITNESSES = 6 };
+
+/* One allocation, of `size` bytes. */
+typedef struct {
+    size_t size;
+    const char *name; /* pkg.Class.method */
+    const char *file; /* pkg/Class.java, or empty. */
+    Word bytecode, bytecode_end;
+    Cursor lines;
+    /* Words that lead from the method to its names. They change if its memory is reused. */
+    Word witness_at[N_WITNESSES], witness[N_WITNESSES];
+    int64_t checked_at;
+    int64_t replaced_at; /* When another method was found to have had this address; else 0. */
+} HotspotMethod;
+
+/* NULL if there is no method at that address. */
+HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address);
+bool hotspot_method_is_current(HotspotVm *vm, const HotspotMethod *method);
+
+/* 0 if the class was compiled without lines. */
+uint32_t hotspot_method_line(const HotspotVm *vm, const HotspotMethod *method, int32_t index);
+
+/* The VM's variable-length numbers, as in line tables and scopes. */
+bool hotspot_take_number(const HotspotVm *vm, Cursor *cursor, uint32_t *ret);

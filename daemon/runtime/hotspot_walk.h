@@ -1,0 +1,23 @@
+/* Walks one run of frames in a VM's generated code, up to the native code that called it. */
+#pragma once
+
+#include "daemon/runtime/hotspot_code.h"
+#include "daemon/unwind/stack.h"
+
+/* The images of unnamed frames, by which doctor tells why. */
+#define HOTSPOT_IMAGE_DOUBTFUL "[java, changed]"
+#define HOTSPOT_IMAGE_ENDED "[java, ended]"
+#define HOTSPOT_IMAGE_DENIED "[java, not readable]"
+#define HOTSPOT_IMAGE_UNKNOWN "[java, unknown version]"
+
+typedef struct {
+    int64_t time;
+    Stack stack;
+    bool interrupted;
+    unsigned max_frames;
+    Registers registers; /* Afterwards, those of the native caller if `end` is STACK_WHOLE. */
+    GPtrArray *frames;   /* Of NamedFrame, innermost first. */
+    StackEnd end;
+} HotspotRun;
+
+void hotspot_walk(HotspotVm *vm, HotspotCode *code, HotspotRun *run);
