@@ -44,8 +44,8 @@ check-programs: all
 list-tests:
 	@echo $(TESTS)
 
-TIDY_SOURCES = $(filter-out %.pb-c.c,$(filter %.c,$(sort $(SOURCES)))) \
+TIDY_FILES = $(filter-out %.pb-c.c,$(filter %.c,$(sort $(SOURCES)))) \
 	$(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/tests/workloads/*.c))
-tidy: $(addsuffix .tidy,$(TIDY_SOURCES))
+tidy: $(addsuffix .tidy,$(TIDY_FILES))
 %.tidy: %
 	clang-tidy --quiet $< -- -std=gnu11 $(DEFS) $(AM_CPPFLAGS)

@@ -41,6 +41,11 @@ sbin_PROGRAMS += profd
 profd_SOURCES = daemon/main.c
 profd_LDADD = $(SAMPLER_LAYER)
 
+check_PROGRAMS += sampler-test
+TESTS += sampler-test
+sampler_test_SOURCES = tests/unit/sampler_test.c
+sampler_test_LDADD = $(SAMPLER_LAYER) $(CMOCKA_LIBS)
+
 profd_worker_SOURCES += \
 	daemon/unwind/cfi_rules.c daemon/unwind/cfi_rules.h \
 	daemon/unwind/code_rules.h daemon/unwind/code_rules_x86_64.c \

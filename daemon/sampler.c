@@ -266,7 +266,7 @@ Capture *sampler_let_go(Sampler *sampler) {
     close_bucket(sampler, now, true);
     sampler->counts.survivors = tracker_count_tree(sampler->tracker);
     cpu_time_close(&sampler->cpu_time);
-    tracker_lose(sampler->tracker);
+    tracker_lose(sampler->tracker, clock_now(CLOCK_MONOTONIC));
     return g_steal_pointer(&sampler->capture);
 }
 

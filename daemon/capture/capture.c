@@ -121,8 +121,9 @@ static int open_tracking(Capture *capture, const GArray *cpus, GError **error) {
                                   .kind = EVENT_SOFTWARE,
                                   .type = PERF_TYPE_SOFTWARE,
                                   .config = PERF_COUNT_SW_DUMMY};
-    size_t size =
-        power_of_two_between(UINT64_MAX, 64 << 10, MIN(512U << 10, (16U << 20) / cpus->len));
+    size_t size = power_of_two_between(
+        UINT64_MAX, 64 << 10,
+        MIN(capture->settings.is_recording ? 4U << 20 : 512U << 10, (16U << 20) / cpus->len));
     if (capture->facts.is_unprivileged)
         size = MIN(size, 128 << 10);
     for (unsigned i = 0; i < cpus->len;) {
@@ -366,26 +367,30 @@ static void deliver_plain(Capture *capture, Source *source,
     }
 }
 
+/* The kernel reports a loss only when there is room again, after the samples that it affects. So
+ * the report goes before everything else, and a ring that is found full counts as one. */
 static bool peek(Source *source) {
-    if (!perf_ring_peek(&source->ring))
+    const struct perf_event_header *next = perf_ring_peek(&source->ring);
+    if (!next)
         return false;
-    source->next_time =
-        (source->event == TRACKING ? perf_tracking_time : perf_sample_time)(&source->ring);
+    bool is_tracking = source->event == TRACKING && next->type != PERF_RECORD_LOST;
+    source->next_time = (is_tracking ? perf_tracking_time : perf_sample_time)(&source->ring);
     return true;
 }
 
 static void deliver(Capture *capture, Source *source) {
     const struct perf_event_header *record = perf_ring_record(&source->ring, capture->spare);
-    uint64_t lost = 0;
-    if (source->event == TRACKING)
-        lost = perf_deliver_tracking(record, source->next_time, &capture->sink);
-    else
+    if (source->event != TRACKING) {
         deliver_plain(capture, source, record);
+    } else if (record->type == PERF_RECORD_LOST) {
+        capture->losses.records += perf_lost_count(record);
+        tracker_lose(capture->sink.tracker, perf_tracking_time(&source->ring));
+    } else {
+        perf_deliver_tracking(record, source->next_time, &capture->sink);
+    }
     perf_ring_consume(&source->ring);
-    capture->losses.records += lost;
-    /* The kernel tells of a loss only when there is room again, after samples that it affects. */
-    if (lost > 0 || (source->overflowed && !perf_ring_peek(&source->ring)))
-        tracker_lose(capture->sink.tracker);
+    if (source->overflowed && !perf_ring_peek(&source->ring))
+        tracker_lose(capture->sink.tracker, clock_now(CLOCK_MONOTONIC));
 }
 
 static void sift_down(Source **heap, size_t length, size_t at) {

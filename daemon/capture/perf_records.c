@@ -110,8 +110,8 @@ static void deliver_kernel_symbol(Cursor *body, int64_t time, const CaptureSink 
                                sink->userdata);
 }
 
-uint64_t perf_deliver_tracking(const struct perf_event_header *record, int64_t time,
-                               const CaptureSink *sink) {
+void perf_deliver_tracking(const struct perf_event_header *record, int64_t time,
+                           const CaptureSink *sink) {
     Cursor body = body_of(record);
     Task task;
     uint64_t cgroup_id;
@@ -139,7 +139,6 @@ uint64_t perf_deliver_tracking(const struct perf_event_header *record, int64_t t
     default:
         break;
     }
-    return perf_lost_count(record);
 }
 
 static bool parse_kernel_frames(Cursor *body, Sample *sample) {

@@ -24,9 +24,9 @@ void perf_ask_for_stacks(struct perf_event_attr *attr, const PerfFeatures *featu
 int64_t perf_tracking_time(const PerfRing *ring);
 int64_t perf_sample_time(const PerfRing *ring);
 
-/* Hands a record of the tracking event to the sink. Gives the number that it says were lost. */
-uint64_t perf_deliver_tracking(const struct perf_event_header *record, int64_t time,
-                               const CaptureSink *sink);
+/* Hands a record of the tracking event to the sink. */
+void perf_deliver_tracking(const struct perf_event_header *record, int64_t time,
+                           const CaptureSink *sink);
 
 /* Leaves the CPU and the event to the caller. The weight is the kernel's period. */
 bool perf_parse_sample(const struct perf_event_header *record, const PerfFeatures *features,

@@ -16,7 +16,8 @@ struct Tracker {
     GHashTable *processes;    /* By PID. */
     GHashTable *thread_names; /* By TID; NULL if samples carry them. */
     GPtrArray *ending;        /* Processes that exited, or have a `previous`. */
-    unsigned epoch, verified_epoch;
+    int64_t lost_until;
+    bool lost_exits;
     uint32_t tree_root;
     void (*catch_up)(void *userdata);
     void *userdata;
@@ -93,7 +94,7 @@ static Process *add_process(Tracker *tracker, uint32_t pid, int64_t began, Space
                          .forked = began,
                          .began = began,
                          .space = space,
-                         .epoch = tracker->epoch,
+                         .followed_since = began ? began : clock_now(CLOCK_MONOTONIC),
                          .uid = CHUNK_NO_UID};
     if (previous) {
         end_origin(previous, began);
@@ -138,7 +139,7 @@ void tracker_fork(Tracker *tracker, int64_t time, uint32_t pid, uint32_t tid, ui
     }
     Process *child = add_process(tracker, pid, time, space_ref(parent->space));
     child->parent_pid = parent_pid;
-    child->epoch = parent->epoch;
+    child->followed_since = MIN(time, parent->followed_since);
     child->exe = parent->exe ? file_ref(parent->exe) : NULL;
     child->in_tree = parent->in_tree || parent_pid == tracker->tree_root;
     child->has_execed = parent->in_tree && parent->has_execed;
@@ -196,8 +197,9 @@ void tracker_exit(Tracker *tracker, int64_t time, uint32_t pid, uint32_t tid) {
         mark_exited(tracker, process, time);
 }
 
-void tracker_lose(Tracker *tracker) {
-    tracker->epoch++;
+void tracker_lose(Tracker *tracker, int64_t until) {
+    tracker->lost_until = MAX(tracker->lost_until, until);
+    tracker->lost_exits = true;
     if (tracker->thread_names)
         g_hash_table_remove_all(tracker->thread_names);
 }
@@ -209,7 +211,7 @@ static void start_afresh(Tracker *tracker, Process *process) {
     process->own_origin = process->space->origin;
     file_unref(g_steal_pointer(&process->exe));
     process_runtimes_free(g_steal_pointer(&process->runtimes));
-    process->epoch = tracker->epoch;
+    process->followed_since = clock_now(CLOCK_MONOTONIC);
     process->has_threads = true;
     process->described_at = 0;
     process->awaits_exe = false;
@@ -220,7 +222,7 @@ Process *tracker_find(Tracker *tracker, uint32_t pid, int64_t time) {
     Process *process = find_or_add(tracker, pid);
     while (time < process->began && process->previous)
         process = process->previous;
-    if (process->epoch == tracker->epoch)
+    if (process->followed_since >= tracker->lost_until)
         return process;
     const Origin *origin = process->own_origin;
     if (!origin || origin->state == ORIGIN_UNREAD || time - origin->reading_since > REREAD_INTERVAL)
@@ -330,8 +332,8 @@ static bool is_gone(const Process *process) {
 
 void tracker_verify(Tracker *tracker) {
     int64_t now = clock_now(CLOCK_MONOTONIC);
-    bool lost_records = tracker->verified_epoch != tracker->epoch;
-    tracker->verified_epoch = tracker->epoch;
+    bool lost_records = tracker->lost_exits;
+    tracker->lost_exits = false;
     GHashTableIter each;
     g_hash_table_iter_init(&each, tracker->processes);
     for (Process *process; g_hash_table_iter_next(&each, NULL, (gpointer *)&process);) {

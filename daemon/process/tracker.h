@@ -20,9 +20,9 @@ struct Process {
     int64_t exited;
     Space *space;
     File *exe;
-    Origin *own_origin; /* Borrowed from `space`, if that origin is this process's own. */
-    Process *previous;  /* What had the PID just before, for a sample that comes out of turn. */
-    unsigned epoch;     /* Older than the tracker's: some of its records may have been lost. */
+    Origin *own_origin;     /* Borrowed from `space`, if that origin is this process's own. */
+    Process *previous;      /* What had the PID just before, for a sample that comes out of turn. */
+    int64_t followed_since; /* If records were lost after this, what is known may be wrong. */
     bool has_threads, leader_exited;
     bool in_tree;    /* A descendant of the tree's root. */
     bool has_execed; /* It, or an ancestor below the tree's root. */
@@ -55,8 +55,9 @@ void tracker_comm(Tracker *tracker, int64_t time, uint32_t pid, uint32_t tid, co
                   bool is_exec);
 void tracker_map(Tracker *tracker, uint32_t pid, const MappingRecord *record);
 void tracker_exit(Tracker *tracker, int64_t time, uint32_t pid, uint32_t tid);
-/* Records were lost: each process is read from /proc again when it is next sampled. */
-void tracker_lose(Tracker *tracker);
+/* Records are missing from this point until that time: each process that began before then is read
+ * from /proc again when it is next sampled. */
+void tracker_lose(Tracker *tracker, int64_t until);
 
 /* The process that had the PID at that time; borrowed. */
 Process *tracker_find(Tracker *tracker, uint32_t pid, int64_t time);

@@ -16,7 +16,8 @@ typedef enum {
 
 enum {
     RULE_SIGNAL_FRAME = 1, /* The caller was interrupted, so its address is exact. */
-    RULE_AFTER_CLONE = 2,  /* Outermost in the new thread, where the system call returned 0. */
+    RULE_NEVER_CALLED = 2, /* Its own address is exact: something put it where a call would. */
+    RULE_AFTER_CLONE = 4,  /* Outermost in the new thread, where the system call returned 0. */
 };
 
 typedef enum {

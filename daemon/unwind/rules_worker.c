@@ -92,6 +92,16 @@ static bool is_entry_stub(Source *source, uint64_t address) {
     return true;
 }
 
+static bool follows_padding(const uint8_t *bytes, uint64_t offset) {
+#ifdef __x86_64__
+    enum { CALL = 0xe8, INDIRECT = 0xff, LONGEST_CALL = 7 };
+    return offset >= LONGEST_CALL && bytes[offset - 5] != CALL &&
+           !memchr(bytes + offset - LONGEST_CALL, INDIRECT, LONGEST_CALL - 1);
+#else
+    return false;
+#endif
+}
+
 static void uncovered_rule(Source *source, uint64_t offset, bool after_call, Rule *ret) {
     size_t size = 0;
     uint64_t address;
@@ -103,6 +113,12 @@ static void uncovered_rule(Source *source, uint64_t offset, bool after_call, Rul
     table_rule(source, address - 1, ret);
     if (!after_call && ret->kind != RULE_NONE && code_follows_system_call(bytes, size, offset))
         return;
+    /* makecontext() has its function return to the start of another, after padding. */
+    table_rule(source, address, ret);
+    if (after_call && ret->kind != RULE_NONE && follows_padding(bytes, offset)) {
+        *ret = (Rule){.kind = RULE_OUTERMOST, .flags = RULE_NEVER_CALLED};
+        return;
+    }
     if (!code_rule(bytes, size, offset, after_call, ret))
         *ret = (Rule){.kind = is_entry_stub(source, address) ? RULE_OUTERMOST : RULE_FRAME_POINTER};
 }

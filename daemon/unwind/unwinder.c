@@ -130,7 +130,8 @@ static StackEnd walk_frames(const Unwinder *unwinder, Walk *walk, bool give_up) 
             return WAITING;
 
         /* A signal's trampoline was never called: the handler returns to its first instruction. */
-        bool is_exact = walk->interrupted || (rule && (rule->flags & RULE_SIGNAL_FRAME));
+        bool is_exact =
+            walk->interrupted || (rule && (rule->flags & (RULE_SIGNAL_FRAME | RULE_NEVER_CALLED)));
         add_frame(walk, file, offset - !is_exact);
         if (!rule)
             return end;

@@ -7,6 +7,10 @@ from harness import Cgroup, Daemon, cgroup2_root
 from web_harness import busy  # noqa: F401
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "alone: it would disturb other tests, so none runs beside it")
+
+
 @pytest.fixture
 def root():
     if os.geteuid() != 0:

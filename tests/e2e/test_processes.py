@@ -138,6 +138,7 @@ def test_profd_in_a_pid_namespace(programs, tmp_path):
     assert done.returncode == 1 and "mount it anew" in done.stderr
 
 
+@pytest.mark.alone
 def test_lost_records_are_made_good(programs, cgroup, start_daemon):
     daemon = start_daemon(frequency=199)
     daemon.process.send_signal(signal.SIGSTOP)

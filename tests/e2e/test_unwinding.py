@@ -57,7 +57,7 @@ def test_exact_stack(frames, tmp_path, capture, case, leaf, rest):
 
 @pytest.mark.parametrize("case, seen", [
     ("vforks", "vfork"), ("starts_threads", "clone3?"), ("through_plt", ".*@plt"),
-    ("in_vdso", "clock_gettime"), ("many_mappings", "hot"),
+    ("in_vdso", "clock_gettime"), pytest.param("many_mappings", "hot", marks=pytest.mark.alone),
 ])
 def test_every_sample_is_whole(frames, tmp_path, case, seen):
     stacks = record(tmp_path / "r.db", frames, case, options=RATE)
@@ -87,10 +87,15 @@ def test_untouched_pages_in_a_large_frame(frames, tmp_path):
     ("too_large_frame", r"\[truncated: stack too large\];too_large_frame;hot"),
     ("too_deep", r"\[truncated: too many frames\];(recurse;){4090,4095}hot"),
     ("alternate_stack", r"\[truncated: switched stack\];__restore_rt;on_signal;hot"),
-    ("coroutine", r"(\[truncated: [a-z ]+\];)?(__start_context;)?coroutine_body;hot"),
 ])
 def test_what_cannot_be_whole_is_marked(frames, tmp_path, case, pattern):
     assert_paths(record(tmp_path / "r.db", frames, case, options=RATE), "hot", pattern)
+
+
+@x86_only
+def test_a_coroutine_is_whole_to_its_first_function(frames, tmp_path):
+    stacks = record(tmp_path / "r.db", frames, "coroutine", options=RATE)
+    assert_paths(stacks, "hot", "__start_context;coroutine_body;hot")
 
 
 def test_plain_capture_marks_what_it_cannot_copy(frames, tmp_path):
