@@ -49,6 +49,7 @@ sampler_test_LDADD = $(SAMPLER_LAYER) $(CMOCKA_LIBS)
 profd_worker_SOURCES += \
 	daemon/unwind/cfi_rules.c daemon/unwind/cfi_rules.h \
 	daemon/unwind/code_rules.h daemon/unwind/code_rules_x86_64.c \
+	daemon/unwind/eh_frame.c daemon/unwind/eh_frame.h \
 	daemon/unwind/rules_worker.c daemon/unwind/rules_worker.h
 
 BPF_PROGRAM = daemon/capture/capture.bpf.c daemon/capture/bpf_abi.h daemon/capture/kernel_types.bpf.h

@@ -367,14 +367,10 @@ static void deliver_plain(Capture *capture, Source *source,
     }
 }
 
-/* The kernel reports a loss only when there is room again, after the samples that it affects. So
- * the report goes before everything else, and a ring that is found full counts as one. */
 static bool peek(Source *source) {
-    const struct perf_event_header *next = perf_ring_peek(&source->ring);
-    if (!next)
+    if (!perf_ring_peek(&source->ring))
         return false;
-    bool is_tracking = source->event == TRACKING && next->type != PERF_RECORD_LOST;
-    source->next_time = (is_tracking ? perf_tracking_time : perf_sample_time)(&source->ring);
+    source->next_time = perf_record_order(&source->ring);
     return true;
 }
 
@@ -384,11 +380,13 @@ static void deliver(Capture *capture, Source *source) {
         deliver_plain(capture, source, record);
     } else if (record->type == PERF_RECORD_LOST) {
         capture->losses.records += perf_lost_count(record);
-        tracker_lose(capture->sink.tracker, perf_tracking_time(&source->ring));
+        tracker_lose(capture->sink.tracker, perf_tracking_time(record));
     } else {
-        perf_deliver_tracking(record, source->next_time, &capture->sink);
+        perf_deliver_tracking(record, &capture->sink);
     }
     perf_ring_consume(&source->ring);
+    /* The kernel reports a loss only when there is room again, after the samples that it affects.
+     */
     if (source->overflowed && !perf_ring_peek(&source->ring))
         tracker_lose(capture->sink.tracker, clock_now(CLOCK_MONOTONIC));
 }

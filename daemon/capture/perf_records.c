@@ -44,14 +44,24 @@ void perf_ask_for_stacks(struct perf_event_attr *attr, const PerfFeatures *featu
     attr->sample_stack_user = MIN(stack_size, PERF_MAX_STACK) & ~7U;
 }
 
-int64_t perf_tracking_time(const PerfRing *ring) {
-    return *(const int64_t *)perf_ring_word(ring, perf_ring_peek(ring)->size - sizeof(int64_t));
+int64_t perf_tracking_time(const struct perf_event_header *record) {
+    return ((const int64_t *)record)[record->size / sizeof(int64_t) - 1];
 }
 
-int64_t perf_sample_time(const PerfRing *ring) {
-    if (perf_ring_peek(ring)->type != PERF_RECORD_SAMPLE)
+int64_t perf_record_order(const PerfRing *ring) {
+    const struct perf_event_header *record = perf_ring_peek(ring);
+    switch (record->type) {
+    case PERF_RECORD_SAMPLE:
+        return *(const int64_t *)perf_ring_word(ring, sizeof(*record) + sizeof(Task));
+    case PERF_RECORD_MMAP:
+    case PERF_RECORD_MMAP2:
+    case PERF_RECORD_FORK:
+    case PERF_RECORD_EXIT:
+    case PERF_RECORD_COMM:
+        return *(const int64_t *)perf_ring_word(ring, record->size - sizeof(int64_t));
+    default:
         return 0;
-    return *(const int64_t *)perf_ring_word(ring, sizeof(struct perf_event_header) + sizeof(Task));
+    }
 }
 
 static Cursor body_of(const struct perf_event_header *record) {
@@ -97,21 +107,23 @@ static void deliver_task(uint32_t type, Cursor *body, int64_t time, Tracker *tra
         tracker_exit(tracker, time, task.pid, task.tid);
 }
 
-static void deliver_kernel_symbol(Cursor *body, int64_t time, const CaptureSink *sink) {
+static void deliver_kernel_symbol(Cursor *body, const CaptureSink *sink) {
     struct {
         uint64_t address;
         uint32_t size;
         uint16_t type, flags;
     } symbol;
     const char *name = cursor_read(body, &symbol) ? cursor_string(body) : NULL;
-    if (name)
+    /* The kernel makes this record longer for each listener, so its time is not its last word. */
+    int64_t time;
+    if (name && cursor_take(body, body->left % sizeof(time)) && cursor_read(body, &time))
         sink->on_kernel_symbol(time, symbol.address, symbol.size,
                                symbol.flags & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER, name,
                                sink->userdata);
 }
 
-void perf_deliver_tracking(const struct perf_event_header *record, int64_t time,
-                           const CaptureSink *sink) {
+void perf_deliver_tracking(const struct perf_event_header *record, const CaptureSink *sink) {
+    int64_t time = perf_tracking_time(record);
     Cursor body = body_of(record);
     Task task;
     uint64_t cgroup_id;
@@ -134,7 +146,7 @@ void perf_deliver_tracking(const struct perf_event_header *record, int64_t time,
             attributions_add_cgroup(sink->attributions, cgroup_id, text);
         break;
     case PERF_RECORD_KSYMBOL:
-        deliver_kernel_symbol(&body, time, sink);
+        deliver_kernel_symbol(&body, sink);
         break;
     default:
         break;

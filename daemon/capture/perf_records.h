@@ -20,13 +20,12 @@ void perf_ask_for_tracking(struct perf_event_attr *attr, const PerfFeatures *fea
 void perf_ask_for_stacks(struct perf_event_attr *attr, const PerfFeatures *features,
                          size_t stack_size);
 
-/* Of the ring's next record. */
-int64_t perf_tracking_time(const PerfRing *ring);
-int64_t perf_sample_time(const PerfRing *ring);
+/* The time of the ring's next record; 0 for a kind that need not wait for its turn. */
+int64_t perf_record_order(const PerfRing *ring);
+int64_t perf_tracking_time(const struct perf_event_header *record);
 
 /* Hands a record of the tracking event to the sink. */
-void perf_deliver_tracking(const struct perf_event_header *record, int64_t time,
-                           const CaptureSink *sink);
+void perf_deliver_tracking(const struct perf_event_header *record, const CaptureSink *sink);
 
 /* Leaves the CPU and the event to the caller. The weight is the kernel's period. */
 bool perf_parse_sample(const struct perf_event_header *record, const PerfFeatures *features,

@@ -5,25 +5,24 @@
 #include "daemon/symbols/elf_file.h"
 #include "daemon/unwind/cfi_rules.h"
 #include "daemon/unwind/code_rules.h"
+#include "daemon/unwind/eh_frame.h"
 #include "daemon/unwind/symbol_search.h"
 
 enum {
     /* Compilers write about a tenth as much .eh_frame as code. */
     SPARSE_TABLE_RATIO = 100,
-    /* libdw keeps every entry that it has parsed; the sampler never asks for one twice. */
-    WINDOWS_PER_CFI_HANDLE = 128,
     MAX_ENTRY_STUB = 128,
 };
 
 typedef struct {
     ElfFile *binary, *debug;
+    EhFrame tables;
     Dwarf_CFI *eh_frame;
-    unsigned n_windows;
 } Source;
 
 static void source_free(gpointer data) {
     Source *source = data;
-    dwarf_cfi_end(source->eh_frame);
+    eh_frame_close(&source->tables);
     elf_file_free(source->binary);
     elf_file_free(source->debug);
     g_free(source);
@@ -51,10 +50,6 @@ static void put_row(GByteArray *out, uint16_t start, const Rule *rule) {
 }
 
 static uint32_t put_window(Source *source, uint64_t window, GByteArray *out) {
-    if (source->n_windows++ % WINDOWS_PER_CFI_HANDLE == 0) {
-        dwarf_cfi_end(source->eh_frame);
-        source->eh_frame = dwarf_getcfi_elf(elf_file_elf(source->binary));
-    }
     uint32_t n_rows = 0;
     Rule last, rule;
     for (uint64_t at = 0, length; at < RULE_WINDOW_SIZE; at += MIN(length, RULE_WINDOW_SIZE)) {
@@ -136,6 +131,8 @@ static void answer(Source *source, const Message *request, GByteArray *out) {
         size_t count_at = out->len;
         uint32_t count = 0;
         g_byte_array_set_size(out, count_at + sizeof(count));
+        if (source)
+            source->eh_frame = eh_frame_use(&source->tables, source->binary);
         if (source && (question & RULE_ASK_CODE))
             count = put_code_rule(source, question, out);
         else if (source)
@@ -155,6 +152,7 @@ static bool has_sparse_tables(const ElfFile *file) {
 static void open_source(GHashTable *sources, const Message *request, GByteArray *out) {
     RulesIdentity identity = {0};
     ElfFile *file = NULL;
+    EhFrame tables = eh_frame_open(request->fd);
     identity.error = -elf_file_open(request->fd, &file);
     if (identity.error == 0) {
         uint32_t checksum;
@@ -164,7 +162,10 @@ static void open_source(GHashTable *sources, const Message *request, GByteArray 
         identity.wants_debug = has_sparse_tables(file);
         Source *source = g_new0(Source, 1);
         source->binary = file;
+        source->tables = tables;
         g_hash_table_insert(sources, GUINT_TO_POINTER(request->id), source);
+    } else {
+        eh_frame_close(&tables);
     }
     g_byte_array_append(out, (const void *)&identity, sizeof(identity));
 }

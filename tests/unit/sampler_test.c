@@ -24,7 +24,7 @@ static void a_space_agrees_with_a_page_table(void **state) {
     for (int turn = 0; turn < 2000; turn++) {
         Space *before = turn % 3 == 0 ? space_ref(space) : NULL;
         int first = g_rand_int_range(random, 0, N_PAGES);
-        int after = MIN(first + g_rand_int_range(random, 1, 12), N_PAGES);
+        int after = g_rand_int_range(random, first, MIN(first + 12, N_PAGES)) + 1;
         File *file = &files[g_rand_int_range(random, 0, N_FILES)];
         Mapping mapping = {first, after, first + g_rand_int_range(random, 0, 2), file_ref(file)};
         space_map(&space, &mapping);
