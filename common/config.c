@@ -86,12 +86,16 @@ static int as_labels(const char *text, void *field, GError **error) {
     return as_text(sorted->str + (sorted->len > 0), field, error);
 }
 
-static int as_switch(const char *text, void *field, GError **error) {
+int config_parse_switch(const char *text, bool *ret, GError **error) {
     bool on = is_one_of(text, (const char *[]){"yes", "true", "on", "1", NULL});
     if (!on && !is_one_of(text, (const char *[]){"no", "false", "off", "0", NULL}))
         return fail(error, EINVAL, "'%s' is not yes or no", text);
-    *(bool *)field = on;
+    *ret = on;
     return 0;
+}
+
+static int as_switch(const char *text, void *field, GError **error) {
+    return config_parse_switch(text, field, error);
 }
 
 static int as_duration(const char *text, void *field, GError **error) {

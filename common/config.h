@@ -46,6 +46,9 @@ Config *config_new(void);
 void config_free(Config *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Config, config_free)
 
+/* "yes", "off" and the like. */
+int config_parse_switch(const char *text, bool *ret, GError **error);
+
 int config_set(Config *config, const char *key, const char *value, GError **error);
 int config_parse(Config *config, const char *text, GError **error);
 /* NULL reads CONFIG_DEFAULT_PATH, if that exists. */

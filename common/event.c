@@ -187,3 +187,12 @@ int event_open(const Event *event, unsigned place, struct perf_event_attr *attr,
     int fd = (int)syscall(SYS_perf_event_open, attr, pid, cpu, -1, flags | PERF_FLAG_FD_CLOEXEC);
     return fd < 0 ? explain(event, errno, error) : fd;
 }
+
+int event_keep_apart_from_children(const Event *like) {
+    static const Event nothing = {.name = "perf events",
+                                  .kind = EVENT_SOFTWARE,
+                                  .type = PERF_TYPE_SOFTWARE,
+                                  .config = PERF_COUNT_SW_DUMMY};
+    struct perf_event_attr attr = {.disabled = 1, .exclude_kernel = 1, .exclude_hv = 1};
+    return event_open(like ?: &nothing, 0, &attr, 0, -1, 0, NULL);
+}

@@ -62,6 +62,12 @@ unsigned event_n_places(const Event *event);
 int event_open(const Event *event, unsigned place, struct perf_event_attr *attr, pid_t pid, int cpu,
                unsigned long flags, GError **error);
 
+/* To save work at a switch, the kernel swaps the events of a parent and a child that has the same
+ * ones. A child's exec then uses up the parent's enable_on_exec, and later children go uncounted.
+ * This opens an idle event on the caller that is not inherited, so that they differ. `like` is a
+ * hardware event, which older kernels keep apart from the rest, or NULL. */
+int event_keep_apart_from_children(const Event *like);
+
 /* The descriptor of tracefs' root. Where that is not mounted, it is a mount that only this process
  * sees and that ends with it. */
 int tracefs_open(GError **error);

@@ -63,7 +63,7 @@ typedef enum {
      * MESSAGE_CONFIGURE. A JSON object: "frequency", and optionally "duration", "pid", "tree_root"
      * (what that process starts from now on), "unit", "cgroup", "cpus" (a list such as "0-3"),
      * "accounts" (run the helpers under their own) and "events": [NAME, or for a uprobe or USDT
-     * probe {"name", "places": [[OFFSET, SEMAPHORE]]}].
+     * probe {"name", "file", "places": [[OFFSET, SEMAPHORE]]}].
      *
      * It answers MESSAGE_FAILED with the errno as its id, or MESSAGE_READY once it samples, with
      * {"capture", "cpus"}. It ends after the duration, when "pid" exits, at MESSAGE_STOP or when

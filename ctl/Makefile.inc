@@ -15,7 +15,11 @@ profctl_SOURCES = \
 	ctl/query_commands.c ctl/query_commands.h \
 	ctl/launch.c ctl/launch.h ctl/record.c ctl/recorder.c ctl/recorder.h \
 	ctl/recording.c ctl/recording.h ctl/snapshot.c \
+	ctl/preset.c ctl/preset.h ctl/probe.c ctl/probe.h ctl/target.c ctl/target.h \
+	ctl/counters.c ctl/counters.h ctl/events.c ctl/rows.c ctl/rows.h ctl/stat.c \
+	ctl/annotate.c ctl/source_file.c ctl/source_file.h \
+	ctl/report.c ctl/report_views.c ctl/report_views.h \
 	ctl/status.c \
 	ctl/web.c
-profctl_LDADD = $(QUERY_LAYER) $(CURL_LIBS)
+profctl_LDADD = $(QUERY_LAYER) $(CURL_LIBS) $(ELF_LIBS) $(CURSES_LIBS)
 dist_man_MANS += man/profctl.1

@@ -4,6 +4,10 @@
 #define COMMANDS(X)                                                                                \
     X(snapshot)                                                                                    \
     X(record)                                                                                      \
+    X(stat)                                                                                        \
+    X(events)                                                                                      \
+    X(annotate)                                                                                    \
+    X(report)                                                                                      \
     X(status)                                                                                      \
     X(pause)                                                                                       \
     X(resume)                                                                                      \

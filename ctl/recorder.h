@@ -1,19 +1,26 @@
-/* Makes a recording with a private one-shot profd, which has the caller's privileges. */
+/* Watches a target until it ends, with a private one-shot profd that has the caller's privileges.
+ */
 #pragma once
 
 #include "ctl/recording.h"
+#include "ctl/target.h"
 
-/* These intersect; with none, everything is sampled. */
+/* Records, and delivers the result. Gives the command's exit status, or 0 if there is none. */
+int recorder_run(Recording *recording, const Target *target, GError **error);
+
 typedef struct {
-    int64_t pid;
-    const char *unit, *cgroup, *cpus;
-    char **command;     /* To run meanwhile, or NULL. */
-    bool only_command;  /* Sample it and its descendants. */
-    unsigned n_repeats; /* How many times to run it. */
-} RecordTarget;
+    /* After profd has started, so that it inherits nothing. */
+    int (*prepare)(void *userdata, GError **error);
+    void (*start)(void *userdata), (*stop)(void *userdata);
+    void *userdata;
+} RecorderHooks;
 
-/* Gives the command's exit status, or 0 if there is none. */
-int recorder_run(Recording *recording, const RecordTarget *target, GError **error);
+typedef struct {
+    int status;
+    unsigned n_runs;
+} RecorderResult;
 
-/* A PID as it was typed. */
-int parse_pid(const char *text, int64_t *ret, GError **error);
+/* For stat: says nothing, starts no profd if the recording has no events, and adds profd's notes to
+ * the array `notes`. */
+int recorder_count(Recording *recording, const Target *target, const RecorderHooks *hooks,
+                   json_t *notes, RecorderResult *ret, GError **error);

@@ -14,6 +14,8 @@
 #include "common/quantity.h"
 #include "common/text.h"
 #include "ctl/ask.h"
+#include "ctl/probe.h"
+#include "ctl/rows.h"
 
 enum { DEFAULT_FREQUENCY = 999, BAR_WIDTH = 30, ENOUGH_SAMPLES = 100 };
 
@@ -35,8 +37,11 @@ static int read_options(Recording *recording, GError **error) {
     const char *frequency = invocation_get(recording->invocation, "frequency");
     const char *duration = invocation_get(recording->invocation, "duration");
     g_auto(GStrv) lists = invocation_get_all(recording->invocation, "event");
-    g_autofree char *joined = g_strjoinv(",", lists);
-    recording->events = g_strsplit(joined, ",", -1);
+    int r = events_read(lists, &recording->events, error);
+    if (r < 0)
+        return r;
+    if (*lists && recording->events->len == 0)
+        return fail(error, EINVAL, "-e names no event; 'profctl events' lists them");
     if (frequency && parse_frequency(frequency, &recording->frequency, error) < 0) {
         g_prefix_error(error, "-F: ");
         return -EINVAL;
@@ -59,7 +64,7 @@ static char *unused_name(void) {
     return name;
 }
 
-static int open_output(Recording *recording, GError **error) {
+int recording_open_output(Recording *recording, GError **error) {
     const char *path = invocation_get(recording->invocation, "output");
     bool by_default = !path && !invocation_get(recording->invocation, "format");
     int format = ask_format(recording->invocation, FORMAT_TABLE, error);
@@ -92,8 +97,8 @@ int recording_new(const Invocation *invocation, int64_t default_duration, Record
     sigaddset(&signals, SIGCHLD);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     recording->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-    int r;
-    if ((r = read_options(recording, error)) < 0 || (r = open_output(recording, error)) < 0)
+    int r = read_options(recording, error);
+    if (r < 0)
         return r;
     if (!(recording->directory = g_dir_make_tmp("profctl-XXXXXX", error)))
         return -EIO;
@@ -119,10 +124,14 @@ void recording_free(Recording *recording) {
         remove_tree(recording->directory);
     output_file_free(recording->saved);
     fd_clear(&recording->signals);
-    g_strfreev(recording->events);
+    g_clear_pointer(&recording->events, g_ptr_array_unref);
     g_free(recording->directory);
     g_free(recording->db);
     g_free(recording);
+}
+
+static const Event *event_at(const Recording *recording, unsigned number) {
+    return recording->events->pdata[number];
 }
 
 static void say(const char *format, ...) G_GNUC_PRINTF(1, 2);
@@ -136,11 +145,12 @@ static void say(const char *format, ...) {
 }
 
 void recording_announce(Recording *recording, const char *target, const char *until) {
-    g_autofree char *events = g_strjoinv(", ", recording->events);
+    g_autoptr(GString) events = g_string_new(recording->events->len ? NULL : "CPU time");
+    for (unsigned i = 0; i < recording->events->len; i++)
+        g_string_append_printf(events, "%s%s", i ? ", " : "", event_at(recording, i)->name);
     g_autofree char *length = format_duration(recording->duration);
-    say("Recording %s of %s at %" PRId64 " Hz %s %s.", *events ? events : "CPU time", target,
-        recording->frequency, recording->duration ? "for" : "until",
-        recording->duration ? length : until);
+    say("Recording %s of %s at %" PRId64 " Hz %s %s.", events->str, target, recording->frequency,
+        recording->duration ? "for" : "until", recording->duration ? length : until);
     recording->started = clock_now(CLOCK_MONOTONIC);
 }
 
@@ -191,18 +201,40 @@ static void explain_few_samples(const Recording *recording, const json_t *summar
             recording->invocation->command->runs_program ? " (--repeat 100 merges runs)" : "");
 }
 
+int recording_total(const Recording *recording, const Event *event, double *ret, GError **error) {
+    json_auto_t *answer = NULL;
+    int r =
+        rows_ask(recording->invocation, recording->db, "ps",
+                 (const char *[]){"event", event->name, "limit", "1", NULL}, false, &answer, error);
+    *ret = row_number(answer, "total");
+    return r;
+}
+
+static void list_totals(const Recording *recording) {
+    for (unsigned i = 0; i < recording->events->len; i++) {
+        const Event *event = event_at(recording, i);
+        double total;
+        if (recording_total(recording, event, &total, NULL) >= 0)
+            say(event_is_time(event) ? "%14.3f s  %s" : "%14.0f    %s", total, event->name);
+    }
+    if (recording->events->len > 1)
+        say("Answers are about %s; --event chooses another.", event_at(recording, 0)->name);
+}
+
 void recording_summarize(Recording *recording, const json_t *summary) {
     recording_erase_progress(recording);
     int64_t samples = count_in(summary, "samples");
-    say("%" PRId64 " samples in %.2f s; %" PRId64 " lost, %" PRId64 " cut.", samples,
-        (double)count_in(summary, "duration") / SECOND, count_in(summary, "lost"),
-        count_in(summary, "cut"));
+    say("%" PRId64 " sample%s in %.2f s; %" PRId64 " lost, %" PRId64 " cut.", samples,
+        samples == 1 ? "" : "s", (double)count_in(summary, "duration") / SECOND,
+        count_in(summary, "lost"), count_in(summary, "cut"));
     const json_t *notes = json_object_get(summary, "notes");
     for (size_t i = 0; i < json_array_size(notes); i++)
         say("%s", json_string_value(json_array_get(notes, i)));
-    bool is_cpu_time = !recording->events[0] ||
-                       (!recording->events[1] && g_str_has_suffix(recording->events[0], "-clock"));
-    if (samples < ENOUGH_SAMPLES && is_cpu_time)
+    bool is_cpu_time = recording->events->len == 0 ||
+                       (recording->events->len == 1 && event_at(recording, 0)->kind == EVENT_TIMER);
+    if (!is_cpu_time)
+        list_totals(recording);
+    else if (samples < ENOUGH_SAMPLES)
         explain_few_samples(recording, summary);
 }
 
@@ -219,7 +251,7 @@ int recording_deliver(Recording *recording, GError **error) {
     /* Another recording may have taken the default name meanwhile. */
     if (recording->saved && recording->shows_answer) {
         g_clear_pointer(&recording->saved, output_file_free);
-        if (open_output(recording, error) < 0)
+        if (recording_open_output(recording, error) < 0)
             return -EIO;
     }
     int r = recording->saved ? save(recording, error) : 0;

@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "common/event.h"
 #include "ctl/command.h"
 #include "ctl/output_file.h"
 
@@ -12,7 +13,7 @@ extern const Parameter sampling_options[];
 typedef struct {
     const Invocation *invocation;
     int64_t frequency, duration; /* A duration of 0 has no end. */
-    char **events;
+    GPtrArray *events;           /* Of Event; none means CPU time. */
 
     char *directory, *db; /* Private, and removed afterwards. */
     OutputFile *saved;    /* Where the recording itself goes, if anywhere. */
@@ -23,17 +24,23 @@ typedef struct {
     bool bar_is_drawn;
 } Recording;
 
-/* Reads the options and opens the output, so that a mistake shows before any time is spent. */
+/* Reads the sampling options. */
 int recording_new(const Invocation *invocation, int64_t default_duration, Recording **ret,
                   GError **error);
 void recording_free(Recording *recording);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Recording, recording_free)
+
+/* Before sampling, so that a mistake shows before any time is spent. */
+int recording_open_output(Recording *recording, GError **error);
 
 /* Says what is being recorded, and starts the clock. */
 void recording_announce(Recording *recording, const char *target, const char *until);
 /* Only on a terminal. */
 void recording_draw_progress(Recording *recording);
 void recording_erase_progress(Recording *recording);
+
+/* Of a finished recording: seconds, or occurrences. */
+int recording_total(const Recording *recording, const Event *event, double *ret, GError **error);
 
 /* `summary` is the one-shot profd's. */
 void recording_summarize(Recording *recording, const json_t *summary);

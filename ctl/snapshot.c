@@ -9,9 +9,10 @@
 #include "common/error.h"
 #include "common/event.h"
 #include "common/fd.h"
-#include "ctl/ask.h"
 #include "ctl/client.h"
+#include "ctl/preset.h"
 #include "ctl/recorder.h"
+#include "ctl/rows.h"
 
 #define DEFAULT_DURATION (10 * SECOND)
 /* A refusal comes at once, and should be the only line. */
@@ -47,14 +48,10 @@ static bool on_progress(void *userdata) {
 
 /* The daemon sends the recording itself, which knows what was sampled and lost. */
 static int summarize(Recording *recording, const Answer *reply, GError **error) {
-    g_autoptr(Answer) answer = NULL;
-    int r =
-        ask(recording->invocation, recording->db, "ps", FORMAT_JSON, NULL, false, &answer, error);
+    json_auto_t *facts = NULL;
+    int r = rows_ask(recording->invocation, recording->db, "ps", NULL, false, &facts, error);
     if (r < 0)
         return r;
-    size_t size;
-    const char *text = g_bytes_get_data(answer->body, &size);
-    json_auto_t *facts = json_loadb(text, size, 0, NULL);
     const json_t *coverage = json_object_get(facts, "coverage");
     double samples = json_number_value(json_object_get(facts, "samples"));
     double lost = MIN(json_number_value(json_object_get(coverage, "lost")), 0.999);
@@ -82,8 +79,9 @@ static int ask_daemon(Recording *recording, int64_t pid, GError **error) {
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
     g_strv_builder_add_many(builder, "pid", number, "duration", duration, "frequency", frequency,
                             "format", "db", "id", id, NULL);
-    for (char **event = recording->events; *event; event++)
-        g_strv_builder_add_many(builder, "event", *event, NULL);
+    for (unsigned i = 0; i < recording->events->len; i++)
+        g_strv_builder_add_many(builder, "event", ((Event *)recording->events->pdata[i])->name,
+                                NULL);
     g_auto(GStrv) parameters = g_strv_builder_end(builder);
 
     auto_fd file = open(recording->db, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
@@ -109,21 +107,20 @@ static int ask_daemon(Recording *recording, int64_t pid, GError **error) {
 }
 
 /* The daemon lends its privileges for time alone; other events take the caller's own. */
-static bool daemon_offers(char **events) {
-    for (; *events; events++) {
-        g_autoptr(Event) event = NULL;
-        if (strchr(*events, ':') || event_parse(*events, &event, NULL) < 0 || !event_is_time(event))
+static bool daemon_offers(const GPtrArray *events) {
+    for (unsigned i = 0; i < events->len; i++)
+        if (!event_is_time(events->pdata[i]))
             return false;
-    }
     return true;
 }
 
-static int run_snapshot(const Invocation *invocation, GError **error) {
-    RecordTarget target = {0};
+static int take_snapshot(const Invocation *invocation, GError **error) {
+    Target target = {0};
     g_autoptr(Recording) recording = NULL;
     int r;
     if ((r = parse_pid(invocation->arguments[0], &target.pid, error)) < 0 ||
-        (r = recording_new(invocation, DEFAULT_DURATION, &recording, error)) < 0)
+        (r = recording_new(invocation, DEFAULT_DURATION, &recording, error)) < 0 ||
+        (r = recording_open_output(recording, error)) < 0)
         return r;
     if (invocation->host || daemon_offers(recording->events)) {
         r = ask_daemon(recording, target.pid, error);
@@ -132,6 +129,10 @@ static int run_snapshot(const Invocation *invocation, GError **error) {
         g_clear_error(error);
     }
     return recorder_run(recording, &target, error);
+}
+
+static int run_snapshot(const Invocation *invocation, GError **error) {
+    return run_with_preset(invocation, take_snapshot, error);
 }
 
 const Command snapshot_command = {
@@ -144,7 +145,9 @@ const Command snapshot_command = {
                 "sudo profctl snapshot 1234 --duration 5s -o cpu.svg\n"
                 "sudo profctl snapshot 1234 -e wall\n",
     .section = SECTION_ON_DEMAND,
-    .groups = {{"Sampling", sampling_options}, {"Output", output_options}},
+    .groups = {{"Sampling", sampling_options},
+               {"Presets", preset_options},
+               {"Output", output_options}},
     .min_arguments = 1,
     .max_arguments = 1,
     .run = run_snapshot,

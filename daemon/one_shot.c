@@ -38,6 +38,10 @@ static int add_event(GPtrArray *events, const json_t *wanted, GError **error) {
     int r = event_parse(name ? name : "", &event, error);
     if (r < 0)
         return r;
+    if (text_in(wanted, "file")) {
+        g_free(event->target);
+        event->target = g_strdup(text_in(wanted, "file"));
+    }
     const json_t *places = json_object_get(wanted, "places");
     for (size_t i = 0; i < json_array_size(places); i++) {
         const json_t *pair = json_array_get(places, i);

@@ -1,6 +1,7 @@
 noinst_LIBRARIES += libquery.a
 libquery_a_SOURCES = \
 	query/advice.c query/advice.h query/doctor.c \
+	query/annotate.c \
 	query/database.c \
 	query/diff.c \
 	query/moment.c query/moment.h \

@@ -8,12 +8,13 @@
 #include "query/html_page.h"
 #include "query/summary.h"
 
-extern const QueryCommand top_query, ps_query, flame_query, tree_query, timeline_query, diff_query,
-    export_query, sql_query, values_query, backup_query, doctor_query;
+extern const QueryCommand top_query, ps_query, flame_query, tree_query, timeline_query,
+    annotate_query, diff_query, export_query, sql_query, values_query, backup_query, doctor_query;
 
 const QueryCommand *const query_commands[] = {
-    &top_query,    &ps_query,  &flame_query,  &tree_query,   &timeline_query, &diff_query,
-    &export_query, &sql_query, &values_query, &backup_query, &doctor_query,   NULL,
+    &top_query,      &ps_query,     &flame_query,  &tree_query, &timeline_query,
+    &annotate_query, &diff_query,   &export_query, &sql_query,  &values_query,
+    &backup_query,   &doctor_query, NULL,
 };
 
 Answer *answer_new(Format format) {

@@ -131,6 +131,26 @@ paths:
             text/plain: {}
             text/csv: {}
         default: *refusal
+  /api/v1/annotate:
+    get:
+      summary: Each source line's share of a function, without the source text
+      parameters:
+        - {name: name, in: query, required: true, example: main, schema: {type: string},
+           description: "A function's name or its last part, or else a regular expression"}
+        - {name: image, in: query, schema: {type: string}, description: A path or a base name}
+        - *names
+        - *window
+        - *filters
+        - *source
+        - *tabular
+      responses:
+        "200":
+          description: The lines, by function with the costliest first, then by file and line
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Lines"}}
+            text/plain: {}
+            text/csv: {}
+        default: *refusal
   /api/v1/timeline:
     get:
       summary: Use over time
@@ -469,6 +489,16 @@ components:
                          total_rate: *number, self_percent: *number, total_percent: *number,
                          kind: &kind {$ref: "#/components/schemas/Kind"}, image: *text, file: *text,
                          function: *text, line: *whole}
+    Lines:
+      allOf: *answer
+      required: [rows]
+      properties:
+        rows:
+          type: array
+          items:
+            properties: {function: *text, image: *text, function_percent: *number,
+                         start_line: *whole, file: *text, line: *whole, total: *number,
+                         self: *number, percent: *number, self_percent: *number}
     Processes:
       allOf: *answer
       required: [rows, row_count]

@@ -4,6 +4,7 @@ import os
 import pytest
 
 from harness import Cgroup, Daemon, cgroup2_root
+from recordings import shares, shop, visitor  # noqa: F401
 from web_harness import busy  # noqa: F401
 
 

@@ -12,7 +12,8 @@ TEXT = (SOURCE / "web" / "openapi.yaml").read_text()
 SPEC = yaml.safe_load(TEXT)
 QUERIES = [path.removeprefix("/api/v1/") for path, item in SPEC["paths"].items()
            if path.startswith("/api/v1/") and "parameters" in item.get("get", {})]
-CLI_ONLY = {"socket", "host", "token-file", "db", "base-db", "output", "help", "version"}
+CLI_ONLY = {"socket", "host", "token-file", "db", "base-db", "source-dir",
+            "output", "help", "version"}
 
 
 def resolved(node):
