@@ -153,8 +153,9 @@ def test_a_snapshot_leaves_the_history_alone(start_daemon, shares, cgroup, db):
 
 def test_presets(shop, db, cgroup, tmp_path):
     config = tmp_path / "profd.conf"
-    config.write_text(f"\ufeff[Preset Memory]\r\nEvents = page-faults, cpu-clock\r\nfrequency = 2kHz"
-                      f"\r\nduration = 0.1s\r\ncgroup = {cgroup.path}\r\n[preset odd]\r\ncolor=1\r\n")
+    config.write_text("\ufeff[Preset Memory]\nEvents = page-faults, cpu-clock\nfrequency = 2kHz\n"
+                      f"duration = 0.1s\ncgroup = {cgroup.path}\n[preset odd]\ncolor=1\n",
+                      newline="\r\n")
     options = "--config", config, "-o", db, "--preset"
     assert profctl("record", *options, "memory").stderr.startswith(
         f"Recording page-faults, cpu-clock of everything in {cgroup.path} at 2000 Hz for 100ms.")
