@@ -40,6 +40,7 @@ SAMPLER_LAYER = libsampler.a libprofile.a $(COMMON_LAYER) $(BPF_LIBS)
 sbin_PROGRAMS += profd
 profd_SOURCES = daemon/main.c
 profd_LDADD = $(SAMPLER_LAYER)
+dist_man_MANS += man/profd.8 man/profd.conf.5
 
 check_PROGRAMS += sampler-test
 TESTS += sampler-test

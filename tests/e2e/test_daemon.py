@@ -1,5 +1,6 @@
 """The daemon's life: starting, keeping history, being controlled, and its privileges."""
 import os
+import re
 import signal
 import socket
 import stat
@@ -9,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, Daemon, compile_workload, parse_folded, profctl, share, wait_for
+from harness import (BUILD, SOURCE, Daemon, compile_workload, parse_folded, profctl, share,
+                     wait_for)
 
 
 @pytest.fixture(scope="module")
@@ -184,3 +186,9 @@ def test_snapshot_through_the_daemon(cgroup, start_daemon, spin, tmp_path):
     assert daemon.json("status")["frequency"] == 19 and not list(daemon.state.glob("snapshot-*"))
     for pid, cause in [("4194303", "no process"), ("abc", "not a PID"), (os.getpid(), "outside")]:
         assert cause in refusal([BUILD / "profctl", "--socket", daemon.socket, "snapshot", str(pid)])
+
+
+def test_every_flag_is_a_key_in_the_manual():
+    flags = re.findall(r"^  --([\w-]+)=", subprocess.check_output([BUILD / "profd", "--help"], text=True), re.M)
+    manual = (SOURCE / "man" / "profd.conf.5").read_text().replace("\\-", "-")
+    assert set(re.findall(r'^\.BI ([\w-]+) " = ', manual, re.M)) == set(flags) - {"config"}

@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from harness import WORKLOADS, compile_workload, profctl, record, share
+from harness import WORKLOADS, compile_workload, profctl, record, share, wait_for
+from stopped import both_views
 
 pytestmark = pytest.mark.usefixtures("root")
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs x86-64")
@@ -167,3 +168,14 @@ def test_no_stack_bytes_or_arguments_are_stored(tmp_path):
     everything = profctl("--db", tmp_path / "r.db", "sql", "select * from samples").stdout
     assert "hot" in everything and secret not in everything
     assert secret.encode() not in (tmp_path / "r.db").read_bytes()
+
+
+def test_frames_agree_with_eu_stack(cgroup):
+    process = cgroup.start("sqlite3", ":memory:", "with recursive c(x) as (select 1 union all "
+                           "select x + 1 from c) select count(distinct hex(x % 100003)) from c")
+    wait_for(lambda: cgroup.cpu_seconds() > 0.1, "sqlite3")
+    for _ in range(3):
+        ours, theirs = both_views(process.pid)
+        assert "sqlite3_step" in ours and len(ours) == len(theirs)
+        outer = ours.index("sqlite3_step") + 1
+        assert ours[:outer] == theirs[:outer]
