@@ -6,7 +6,7 @@ AM_CPPFLAGS = -include $(top_builddir)/config.h -iquote $(top_srcdir) -iquote $(
 AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral \
 	-Wstrict-prototypes -Wmissing-prototypes -Wvla -Wno-unused-parameter \
 	-fstack-protector-strong $(CHECK_CFLAGS)
-AM_LDFLAGS = -Wl,--as-needed -Wl,-z,relro,-z,now
+AM_LDFLAGS = -Wl,--as-needed -Wl,-z,relro,-z,now -Wl,--wrap=memfd_create,--wrap=getrandom,--wrap=statx
 ARFLAGS = cr
 
 # Each layer brings those below it; --as-needed keeps unused libraries out of a program.
@@ -36,6 +36,7 @@ include daemon/symbols/Makefile.inc
 include daemon/Makefile.inc
 include daemon/runtime/Makefile.inc
 include systemd/Makefile.inc
+include completion/Makefile.inc
 
 # For tests/run.
 .PHONY: check-programs list-tests tidy

@@ -11,6 +11,9 @@ AC_SYS_LARGEFILE
 AM_PROG_AR
 AC_PROG_RANLIB
 AC_CANONICAL_HOST
+AM_CONDITIONAL([ON_X86_64], [test "$host_cpu" = x86_64])
+AM_CONDITIONAL([ON_AARCH64], [test "$host_cpu" = aarch64])
+AM_CONDITIONAL([ON_ARM], [expr "$host_cpu" : arm >/dev/null])
 
 PKG_CHECK_MODULES([BASE], [glib-2.0 >= 2.68 jansson libsystemd libseccomp libcap libxxhash])
 PKG_CHECK_MODULES([ELF], [libelf libdw liblzma libzstd zlib])
@@ -33,7 +36,7 @@ AS_IF([test "$with_bpf" != no], [
     AS_IF([test -z "$CLANG" || test -z "$BPFTOOL"],
           [AC_MSG_ERROR([BPF capture needs clang and bpftool; or configure --without-bpf])])
     AS_CASE([$host_cpu], [aarch64], [bpf_arch=arm64], [bpf_arch=x86])
-    AC_SUBST([BPF_TARGET_FLAGS], ["-D__TARGET_ARCH_$bpf_arch -idirafter /usr/include/$($CC -dumpmachine)"])
+    AC_SUBST([BPF_TARGET_FLAGS], ["-D__TARGET_ARCH_$bpf_arch -idirafter $($CC -print-sysroot 2>/dev/null | sed 's,/$,,')/usr/include/$($CC -dumpmachine)"])
     AC_DEFINE([HAVE_BPF], [1], [BPF capture is built])
 ])
 AM_CONDITIONAL([HAVE_BPF], [test "$with_bpf" != no])

@@ -12,6 +12,7 @@ libcommon_a_SOURCES = \
 	common/helper.c common/helper.h \
 	common/log.c common/log.h \
 	common/messages.h \
+	common/old_kernel.c \
 	common/quantity.c common/quantity.h \
 	common/sandbox.c common/sandbox.h \
 	common/string_pool.c common/string_pool.h \

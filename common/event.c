@@ -185,6 +185,9 @@ int event_open(const Event *event, unsigned place, struct perf_event_attr *attr,
         attr->config2 = where->offset;
     }
     int fd = (int)syscall(SYS_perf_event_open, attr, pid, cpu, -1, flags | PERF_FLAG_FD_CLOEXEC);
+    if (fd < 0 && errno == EINVAL && /* That flag came with Linux 3.14. */
+        (fd = (int)syscall(SYS_perf_event_open, attr, pid, cpu, -1, flags)) >= 0)
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
     return fd < 0 ? explain(event, errno, error) : fd;
 }
 

@@ -47,6 +47,8 @@ static int build_and_load(scmp_filter_ctx filter, const char *extra) {
     /* The C library's fstat() is fstatat() with an empty path. */
     seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(newfstatat), 1,
                      SCMP_A3(SCMP_CMP_EQ, AT_EMPTY_PATH));
+    seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fstatat64), 1,
+                     SCMP_A3(SCMP_CMP_MASKED_EQ, AT_EMPTY_PATH, AT_EMPTY_PATH));
     seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(statx), 1,
                      SCMP_A2(SCMP_CMP_MASKED_EQ, AT_EMPTY_PATH, AT_EMPTY_PATH));
     /* clone3's flags are out of the filter's sight; ENOSYS sends the C library to clone. */

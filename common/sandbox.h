@@ -18,7 +18,7 @@ int sandbox_enter(const char *extra);
 #define SANDBOX_SPAWN                                                                              \
     " clone fork vfork execve execveat socketpair wait4 waitid kill prctl seccomp capget capset"   \
     " close_range dup2 dup3 setsid arch_prctl set_tls set_tid_address prlimit64 setrlimit "        \
-    "setpriority "
+    "setpriority getrlimit ugetrlimit "
 /* Serving or making connections. */
 #define SANDBOX_NETWORK                                                                            \
     " socket bind listen accept accept4 connect getsockname getpeername getsockopt setsockopt"     \

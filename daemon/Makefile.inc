@@ -19,6 +19,7 @@ libsampler_a_SOURCES = \
 	daemon/supervised.c daemon/supervised.h \
 	daemon/capture/capture.c daemon/capture/capture.h \
 	daemon/capture/kernel_version.c daemon/capture/kernel_version.h \
+	daemon/capture/old_perf.c daemon/capture/old_perf.h \
 	daemon/capture/perf_records.c daemon/capture/perf_records.h \
 	daemon/capture/perf_ring.c daemon/capture/perf_ring.h \
 	daemon/process/attribution.c daemon/process/attribution.h \
@@ -29,6 +30,7 @@ libsampler_a_SOURCES = \
 	daemon/process/proc.c daemon/process/proc.h \
 	daemon/process/space.c daemon/process/space.h \
 	daemon/process/tracker.c daemon/process/tracker.h \
+	daemon/process/walk_path.c daemon/process/walk_path.h \
 	daemon/unwind/rule_cache.c daemon/unwind/rule_cache.h \
 	daemon/unwind/rules.c daemon/unwind/rules.h \
 	daemon/unwind/step.c daemon/unwind/step.h \
@@ -49,9 +51,21 @@ sampler_test_LDADD = $(SAMPLER_LAYER) $(CMOCKA_LIBS)
 
 profd_worker_SOURCES += \
 	daemon/unwind/cfi_rules.c daemon/unwind/cfi_rules.h \
-	daemon/unwind/code_rules.h daemon/unwind/code_rules_x86_64.c \
+	daemon/unwind/code_rules.h \
 	daemon/unwind/eh_frame.c daemon/unwind/eh_frame.h \
 	daemon/unwind/rules_worker.c daemon/unwind/rules_worker.h
+
+if ON_X86_64
+profd_worker_SOURCES += daemon/unwind/code_rules_x86_64.c
+else
+profd_worker_SOURCES += daemon/unwind/code_path.c daemon/unwind/code_path.h
+endif
+if ON_AARCH64
+profd_worker_SOURCES += daemon/unwind/code_rules_aarch64.c
+endif
+if ON_ARM
+profd_worker_SOURCES += daemon/unwind/code_rules_arm.c daemon/unwind/exidx.c daemon/unwind/exidx.h
+endif
 
 BPF_PROGRAM = daemon/capture/capture.bpf.c daemon/capture/bpf_abi.h daemon/capture/kernel_types.bpf.h
 EXTRA_DIST += $(BPF_PROGRAM)

@@ -116,11 +116,14 @@ static void note(OneShot *shot, const char *format, ...) {
 }
 
 static void announce(OneShot *shot, const CaptureFacts *facts) {
+    if (facts->follows_frame_pointers)
+        note(shot, "Stacks come from the kernel's own walk: " FRAME_POINTERS_ONLY ".");
     if (facts->is_unprivileged)
         note(shot,
              "Without root, time in the kernel is not sampled, processes shorter than one "
              "sampling period are missed, and stacks stop at 62 KiB; use sudo for all of it.");
-    else if (!facts->is_bpf && !g_str_equal(shot->target.mode, "perf"))
+    else if (!facts->is_bpf && !facts->follows_frame_pointers &&
+             !g_str_equal(shot->target.mode, "perf"))
         note(shot, "Plain perf capture was used, so stacks stop at 62 KiB: %s.",
              facts->why_not_bpf);
     for (unsigned i = 0; !facts->is_bpf && i < shot->target.events->len; i++) {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -34,6 +35,8 @@ static int take_lock(WritableFile *file, GError **error) {
     /* On a byte that SQLite does not lock. Unlike flock(), this stays clear of its locks on NFS. */
     struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_len = 1};
     bool locked = fcntl(fd, F_OFD_SETLK, &lock) == 0;
+    if (!locked && errno == EINVAL) /* Before Linux 3.15. */
+        locked = flock(fd, LOCK_EX | LOCK_NB) == 0;
     if (!locked && errno != EAGAIN && errno != EACCES)
         return fail_errno(error, "cannot lock %s", file->path);
     /* The lock's last holder may have deleted the file, or set it aside. */

@@ -7,10 +7,12 @@ dist_pkgdata_DATA = systemd/profd.conf
 EXTRA_DIST += systemd/profd.service.in systemd/profd.sysusers
 CLEANFILES += systemd/profd.service
 
+FILL_IN_PATHS = sed -e 's|@bindir[@]|$(bindir)|' -e 's|@sbindir[@]|$(sbindir)|' \
+	-e 's|@localstatedir[@]|$(localstatedir)|' -e 's|@runstatedir[@]|$(runstatedir)|' \
+	-e 's|@pkglibexecdir[@]|$(pkglibexecdir)|'
+
 systemd/profd.service: systemd/profd.service.in Makefile
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && sed -e 's|@bindir[@]|$(bindir)|' -e 's|@sbindir[@]|$(sbindir)|' \
-		-e 's|@localstatedir[@]|$(localstatedir)|' -e 's|@runstatedir[@]|$(runstatedir)|' \
-		$(srcdir)/systemd/profd.service.in >$@
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(FILL_IN_PATHS) $(srcdir)/systemd/profd.service.in >$@
 
 # The configuration is the administrator's: it is never written over, and goes only if unchanged.
 INSTALLED_CONFIG = $(DESTDIR)$(sysconfdir)/profd.conf

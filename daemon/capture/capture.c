@@ -13,6 +13,7 @@
 #include "common/fd.h"
 #include "daemon/capture/bpf_capture.h"
 #include "daemon/capture/kernel_version.h"
+#include "daemon/capture/old_perf.h"
 #include "daemon/capture/perf_records.h"
 
 enum {
@@ -37,6 +38,7 @@ struct Capture {
     CaptureFacts facts;
     CaptureLosses losses;
     PerfFeatures features;
+    int64_t clock_offset, clock_checked; /* Only where the clock cannot be chosen. */
     bool in_pid_namespace;
     BpfCapture *bpf;
     sd_event_source *bpf_watch;
@@ -117,10 +119,10 @@ static int open_source(Capture *capture, const Event *event, struct perf_event_a
 }
 
 static int open_tracking(Capture *capture, const GArray *cpus, GError **error) {
-    static const Event nothing = {.name = "perf events",
-                                  .kind = EVENT_SOFTWARE,
-                                  .type = PERF_TYPE_SOFTWARE,
-                                  .config = PERF_COUNT_SW_DUMMY};
+    Event nothing = {.name = "perf events",
+                     .kind = EVENT_SOFTWARE,
+                     .type = PERF_TYPE_SOFTWARE,
+                     .config = PERF_COUNT_SW_DUMMY};
     size_t size = power_of_two_between(
         UINT64_MAX, 64 << 10,
         MIN(capture->settings.is_recording ? 4U << 20 : 512U << 10, (16U << 20) / cpus->len));
@@ -128,10 +130,13 @@ static int open_tracking(Capture *capture, const GArray *cpus, GError **error) {
         size = MIN(size, 128 << 10);
     for (unsigned i = 0; i < cpus->len;) {
         struct perf_event_attr attr = {0};
+        /* A kernel this old may lack the dummy event. One that only counts does as well. */
+        if (!capture->features.file_ids)
+            nothing.config = PERF_COUNT_SW_CPU_CLOCK;
         perf_ask_for_tracking(&attr, &capture->features);
         Source wanted = {.cpu = g_array_index(cpus, int, i), .event = TRACKING};
         int r = open_source(capture, &nothing, attr, wanted, size, error);
-        if (r == -EINVAL && i == 0 && perf_features_reduce(&capture->features))
+        if ((r == -EINVAL || r == -E2BIG) && i == 0 && perf_features_reduce(&capture->features))
             g_clear_error(error);
         else if (r < 0)
             return r;
@@ -209,6 +214,19 @@ static int choose_method(Capture *capture, const GArray *cpus, GError **error) {
     if (r < 0)
         capture->facts.why_not_bpf = g_strdup(cause->message);
     return 0;
+}
+
+static void probe_user_stacks(Capture *capture) {
+    static const Event timer = {.name = "cpu-clock", .type = PERF_TYPE_SOFTWARE};
+    struct perf_event_attr attr = {.disabled = 1, .exclude_kernel = 1, .sample_period = SECOND};
+    perf_ask_for_stacks(&attr, &capture->features, capture->settings.stack_size);
+    auto_fd fd = event_open(&timer, 0, &attr, 0, -1, 0, NULL);
+    if (fd != -EINVAL && fd != -ENOSYS && fd != -E2BIG && fd != -EOPNOTSUPP)
+        return;
+    capture->features.user_stacks = false;
+    capture->facts.follows_frame_pointers = true;
+    g_autofree char *reason = capture->facts.why_not_bpf;
+    capture->facts.why_not_bpf = g_strconcat(reason, "; " FRAME_POINTERS_ONLY, NULL);
 }
 
 static struct perf_event_attr sampling_attr(const Capture *capture, const Event *event) {
@@ -291,7 +309,7 @@ int capture_open(const CaptureSettings *settings, const CaptureSink *sink, Captu
     g_autoptr(Capture) capture = g_new(Capture, 1);
     *capture = (Capture){.settings = *settings,
                          .sink = *sink,
-                         .features = {true, true},
+                         .features = {true, true, true, true, true},
                          .tasks = g_array_new(FALSE, FALSE, sizeof(pid_t)),
                          .fds = g_array_new(FALSE, FALSE, sizeof(int)),
                          .sources = g_ptr_array_new_with_free_func(source_free),
@@ -305,6 +323,8 @@ int capture_open(const CaptureSettings *settings, const CaptureSink *sink, Captu
     capture->facts.n_cpus = cpus->len;
     if ((r = start_tracking(capture, error)) < 0 || (r = choose_method(capture, cpus, error)) < 0)
         return r;
+    if (!capture->bpf)
+        probe_user_stacks(capture);
     for (unsigned i = 0; i < settings->events->len; i++)
         if ((r = (capture->bpf ? open_with_bpf : open_plainly)(capture, i, cpus, error)) < 0)
             return r;
@@ -360,6 +380,7 @@ static void deliver_plain(Capture *capture, Source *source,
         capture->losses.throttlings += record->type == PERF_RECORD_THROTTLE;
     } else if (perf_parse_sample(record, &capture->features, &sample)) {
         source->last_weight = sample.weight;
+        sample.time += capture->clock_offset;
         sample.cpu = source->cpu;
         sample.events = 1U << source->event;
         if (is_wanted(capture, &sample))
@@ -367,10 +388,10 @@ static void deliver_plain(Capture *capture, Source *source,
     }
 }
 
-static bool peek(Source *source) {
+static bool peek(const Capture *capture, Source *source) {
     if (!perf_ring_peek(&source->ring))
         return false;
-    source->next_time = perf_record_order(&source->ring);
+    source->next_time = perf_record_order(&source->ring) + capture->clock_offset;
     return true;
 }
 
@@ -380,9 +401,9 @@ static void deliver(Capture *capture, Source *source) {
         deliver_plain(capture, source, record);
     } else if (record->type == PERF_RECORD_LOST) {
         capture->losses.records += perf_lost_count(record);
-        tracker_lose(capture->sink.tracker, perf_tracking_time(record));
+        tracker_lose(capture->sink.tracker, perf_tracking_time(record) + capture->clock_offset);
     } else {
-        perf_deliver_tracking(record, &capture->sink);
+        perf_deliver_tracking(record, capture->clock_offset, &capture->features, &capture->sink);
     }
     perf_ring_consume(&source->ring);
     /* The kernel reports a loss only when there is room again, after the samples that it affects.
@@ -403,6 +424,10 @@ static void sift_down(Source **heap, size_t length, size_t at) {
 }
 
 void capture_drain(Capture *capture, int64_t horizon) {
+    if (!capture->features.clock_choice &&
+        clock_now(CLOCK_MONOTONIC) - capture->clock_checked > SECOND &&
+        old_perf_clock_offset(&capture->clock_offset) == 0)
+        capture->clock_checked = clock_now(CLOCK_MONOTONIC);
     Source **heap = capture->heap;
     size_t length = 0;
     for (unsigned i = 0; i < capture->sources->len; i++) {
@@ -411,7 +436,7 @@ void capture_drain(Capture *capture, int64_t horizon) {
         perf_ring_refresh(ring);
         source->overflowed = source->event == TRACKING &&
                              ring->head - ring->tail > ring->size - LONGEST_TRACKING_RECORD;
-        if (peek(source))
+        if (peek(capture, source))
             heap[length++] = source;
     }
     for (size_t i = length / 2; i-- > 0;)
@@ -429,7 +454,7 @@ void capture_drain(Capture *capture, int64_t horizon) {
             continue;
         }
         deliver(capture, heap[0]);
-        if (!peek(heap[0]))
+        if (!peek(capture, heap[0]))
             heap[0] = heap[--length];
         sift_down(heap, length, 0);
     }

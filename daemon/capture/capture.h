@@ -37,10 +37,14 @@ typedef struct {
     uint32_t throttlings;
 } CaptureLosses;
 
+#define FRAME_POINTERS_ONLY                                                                        \
+    "this kernel cannot copy stacks, so only code with frame pointers shows its callers"
+
 typedef struct {
     bool is_bpf;
     char *why_not_bpf;
     bool is_unprivileged; /* The events follow the target's own tasks, in user mode only. */
+    bool follows_frame_pointers;
     unsigned n_cpus;
     size_t ring_bytes;
 } CaptureFacts;

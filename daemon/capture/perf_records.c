@@ -4,13 +4,15 @@
 #include <sys/sysmacros.h>
 
 #include "common/cursor.h"
+#include "daemon/capture/old_perf.h"
 
 typedef struct {
     uint32_t pid, tid;
 } Task;
 
 bool perf_features_reduce(PerfFeatures *features) {
-    bool *newest_first[] = {&features->cgroup_records, &features->symbol_records};
+    bool *newest_first[] = {&features->cgroup_records, &features->symbol_records,
+                            &features->clock_choice, &features->file_ids};
     for (size_t i = 0; i < G_N_ELEMENTS(newest_first); i++)
         if (*newest_first[i]) {
             *newest_first[i] = false;
@@ -19,26 +21,29 @@ bool perf_features_reduce(PerfFeatures *features) {
     return false;
 }
 
-static void use_monotonic_clock(struct perf_event_attr *attr) {
-    attr->use_clockid = 1;
-    attr->clockid = CLOCK_MONOTONIC;
+static void use_monotonic_clock(struct perf_event_attr *attr, const PerfFeatures *features) {
+    attr->use_clockid = features->clock_choice;
+    attr->clockid = features->clock_choice ? CLOCK_MONOTONIC : 0;
 }
 
 void perf_ask_for_tracking(struct perf_event_attr *attr, const PerfFeatures *features) {
-    use_monotonic_clock(attr);
+    use_monotonic_clock(attr, features);
     attr->sample_type = PERF_SAMPLE_TIME;
     attr->sample_id_all = 1;
-    attr->task = attr->comm = attr->comm_exec = attr->mmap = attr->mmap2 = 1;
+    attr->task = attr->comm = attr->mmap = 1;
+    attr->comm_exec = attr->mmap2 = features->file_ids;
     attr->ksymbol = features->symbol_records;
     attr->cgroup = features->cgroup_records;
 }
 
 void perf_ask_for_stacks(struct perf_event_attr *attr, const PerfFeatures *features,
                          size_t stack_size) {
-    use_monotonic_clock(attr);
+    use_monotonic_clock(attr, features);
     attr->sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_PERIOD |
-                        PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER |
-                        (features->cgroup_records ? PERF_SAMPLE_CGROUP : 0);
+                        PERF_SAMPLE_CALLCHAIN | (features->cgroup_records ? PERF_SAMPLE_CGROUP : 0);
+    if (!features->user_stacks)
+        return;
+    attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
     attr->exclude_callchain_user = 1;
     attr->sample_regs_user = PERF_REGISTERS;
     attr->sample_stack_user = MIN(stack_size, PERF_MAX_STACK) & ~7U;
@@ -94,6 +99,19 @@ static void deliver_mapping(Cursor *body, Tracker *tracker) {
                              {makedev(map.major, map.minor), map.inode, map.generation, path}});
 }
 
+static void deliver_old_mapping(Cursor *body, int64_t time, Tracker *tracker) {
+    struct {
+        Task task;
+        uint64_t start, size, offset;
+    } map;
+    const char *path = cursor_read(body, &map) ? cursor_string(body) : NULL;
+    if (!path || map.task.pid == 0)
+        return;
+    MappingRecord mapping = {map.start, map.start + map.size, map.offset, {.path = path}};
+    old_perf_identify(tracker, map.task.pid, time, &mapping);
+    tracker_map(tracker, map.task.pid, &mapping);
+}
+
 static void deliver_task(uint32_t type, Cursor *body, int64_t time, Tracker *tracker) {
     struct {
         uint32_t pid, parent_pid, tid, parent_tid;
@@ -122,8 +140,9 @@ static void deliver_kernel_symbol(Cursor *body, const CaptureSink *sink) {
                                sink->userdata);
 }
 
-void perf_deliver_tracking(const struct perf_event_header *record, const CaptureSink *sink) {
-    int64_t time = perf_tracking_time(record);
+void perf_deliver_tracking(const struct perf_event_header *record, int64_t clock_offset,
+                           const PerfFeatures *features, const CaptureSink *sink) {
+    int64_t time = perf_tracking_time(record) + clock_offset;
     Cursor body = body_of(record);
     Task task;
     uint64_t cgroup_id;
@@ -132,12 +151,19 @@ void perf_deliver_tracking(const struct perf_event_header *record, const Capture
     case PERF_RECORD_MMAP2:
         deliver_mapping(&body, sink->tracker);
         break;
+    case PERF_RECORD_MMAP:
+        deliver_old_mapping(&body, time, sink->tracker);
+        break;
     case PERF_RECORD_FORK:
     case PERF_RECORD_EXIT:
         deliver_task(record->type, &body, time, sink->tracker);
         break;
     case PERF_RECORD_COMM:
-        if (cursor_read(&body, &task) && (text = cursor_string(&body)) && task.pid != 0)
+        if (!cursor_read(&body, &task) || !(text = cursor_string(&body)) || task.pid == 0)
+            break;
+        if (!features->file_ids)
+            tracker_comm_or_exec(sink->tracker, time, task.pid, task.tid, text);
+        else
             tracker_comm(sink->tracker, time, task.pid, task.tid, text,
                          record->misc & PERF_RECORD_MISC_COMM_EXEC);
         break;
@@ -153,11 +179,29 @@ void perf_deliver_tracking(const struct perf_event_header *record, const Capture
     }
 }
 
-static bool parse_kernel_frames(Cursor *body, Sample *sample) {
+static void take_user_chain(const uint64_t *frames, size_t count, Sample *sample) {
+    if (count == 0) {
+        sample->flags |= SAMPLE_NO_USER;
+        return;
+    }
+    sample->flags |= SAMPLE_CHAIN;
+    sample->registers.value[REG_PC] = frames[0];
+    sample->stack =
+        (Stack){.end = (count - 1) * sizeof(*frames), .flat = (const void *)(frames + 1)};
+}
+
+static bool parse_frames(Cursor *body, const PerfFeatures *features, Sample *sample) {
     uint64_t count;
     if (!cursor_read(body, &count) || count > body->left / sizeof(uint64_t))
         return false;
     const uint64_t *frames = cursor_take(body, count * sizeof(uint64_t));
+    if (!features->user_stacks) {
+        size_t marker = 0;
+        while (marker < count && frames[marker] != (uint64_t)PERF_CONTEXT_USER)
+            marker++;
+        take_user_chain(frames + marker + 1, marker < count ? count - marker - 1 : 0, sample);
+        count = marker;
+    }
     bool has_marker = count > 0 && frames[0] == (uint64_t)PERF_CONTEXT_KERNEL;
     sample->kernel_frames = frames + has_marker;
     sample->n_kernel_frames = has_marker ? count - 1 : 0;
@@ -195,8 +239,8 @@ bool perf_parse_sample(const struct perf_event_header *record, const PerfFeature
     Task task;
     *ret = (Sample){.uid = CHUNK_NO_UID};
     if (!cursor_read(&body, &task) || !cursor_read(&body, &ret->time) ||
-        !cursor_read(&body, &ret->weight) || !parse_kernel_frames(&body, ret) ||
-        !parse_registers(&body, ret) || !parse_stack(&body, ret) ||
+        !cursor_read(&body, &ret->weight) || !parse_frames(&body, features, ret) ||
+        (features->user_stacks && (!parse_registers(&body, ret) || !parse_stack(&body, ret))) ||
         (features->cgroup_records && !cursor_read(&body, &ret->cgroup_id)))
         return false;
     ret->pid = task.pid;

@@ -11,6 +11,9 @@ enum { PERF_MAX_STACK = 62 << 10, PERF_MAX_RECORD = 1 << 16 };
 typedef struct {
     bool cgroup_records; /* Linux 5.7 */
     bool symbol_records; /* Linux 5.1 */
+    bool clock_choice;   /* Linux 4.1 */
+    bool file_ids;       /* Linux 3.16, which also marks an exec as one. */
+    bool user_stacks;    /* Linux 3.7 on x86, later on ARM; samples are probed for it. */
 } PerfFeatures;
 
 /* Gives up the newest feature; false if none is left. */
@@ -25,7 +28,8 @@ int64_t perf_record_order(const PerfRing *ring);
 int64_t perf_tracking_time(const struct perf_event_header *record);
 
 /* Hands a record of the tracking event to the sink. */
-void perf_deliver_tracking(const struct perf_event_header *record, const CaptureSink *sink);
+void perf_deliver_tracking(const struct perf_event_header *record, int64_t clock_offset,
+                           const PerfFeatures *features, const CaptureSink *sink);
 
 /* Leaves the CPU and the event to the caller. The weight is the kernel's period. */
 bool perf_parse_sample(const struct perf_event_header *record, const PerfFeatures *features,

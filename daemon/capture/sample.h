@@ -10,7 +10,8 @@ enum {
     SAMPLE_FOREIGN_ABI = 1 << 3, /* A 32-bit program on a 64-bit kernel. */
     SAMPLE_TOP_UNKNOWN = 1 << 4, /* On a coroutine's stack, or the like. */
     SAMPLE_NO_STACK =
-        1 << 5, /* Occurrences that were only counted; the PC is 0 or the last one's. */
+        1 << 5,            /* Occurrences that were only counted; the PC is 0 or the last one's. */
+    SAMPLE_CHAIN = 1 << 7, /* The "stack" is the 64-bit return addresses that the kernel found. */
 };
 
 typedef struct {

@@ -13,6 +13,7 @@
 
 #include "common/error.h"
 #include "common/fd.h"
+#include "daemon/process/walk_path.h"
 
 static int open_path(const char *format, ...) G_GNUC_PRINTF(1, 2);
 static int open_path(const char *format, ...) {
@@ -27,7 +28,10 @@ static int open_in_root(int root_fd, const char *path, uint64_t resolve) {
     auto_fd own_root = root_fd < 0 ? open_path("/") : -1;
     struct open_how how = {.flags = O_PATH | O_CLOEXEC,
                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | resolve};
-    return (int)syscall(SYS_openat2, root_fd < 0 ? own_root : root_fd, path, &how, sizeof(how));
+    root_fd = root_fd < 0 ? own_root : root_fd;
+    int fd = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
+    return fd < 0 && errno == ENOSYS ? walk_path(root_fd, path, !(resolve & RESOLVE_NO_SYMLINKS))
+                                     : fd;
 }
 
 /* Takes `fd` and gives it back only if it is that file. */
@@ -140,7 +144,8 @@ int file_open_debug(const Viewpoint *viewpoint, const char *path, uid_t owner) {
 int file_copy_to_memory(const void *bytes, size_t size) {
     auto_fd fd = memfd_create("profd-image", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0 || write(fd, bytes, size) != (ssize_t)size ||
-        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) < 0)
+        (fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) < 0 &&
+         fcntl(fd, F_GET_SEALS) == 0))
         return negative_errno();
     return g_steal_fd(&fd);
 }

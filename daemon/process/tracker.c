@@ -164,6 +164,19 @@ void tracker_comm(Tracker *tracker, int64_t time, uint32_t pid, uint32_t tid, co
     g_strlcpy(process->comm, comm, COMM_SIZE);
 }
 
+void tracker_comm_or_exec(Tracker *tracker, int64_t time, uint32_t pid, uint32_t tid,
+                          const char *comm) {
+    tracker_comm(tracker, time, pid, tid, comm, true);
+    if (pid != tid)
+        return;
+    /* After an exec, records will describe all its memory. Otherwise /proc will be asked. */
+    Process *process = tracker_peek(tracker, pid);
+    space_unref(process->space);
+    process->space = space_new(origin_new(pid));
+    process->own_origin = process->space->origin;
+    process->has_threads = true;
+}
+
 static Mapping to_mapping(Tracker *tracker, const MappingRecord *record) {
     bool is_vdso = record->file.inode == 0 && g_str_equal(record->file.path, "[vdso]");
     uint64_t offset = record->file.inode ? record->offset : is_vdso ? 0 : record->start;

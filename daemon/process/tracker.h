@@ -53,6 +53,9 @@ void tracker_fork(Tracker *tracker, int64_t time, uint32_t pid, uint32_t tid, ui
                   uint32_t parent_tid);
 void tracker_comm(Tracker *tracker, int64_t time, uint32_t pid, uint32_t tid, const char *comm,
                   bool is_exec);
+/* For kernels before 3.16, whose records do not tell an exec from a change of name. */
+void tracker_comm_or_exec(Tracker *tracker, int64_t time, uint32_t pid, uint32_t tid,
+                          const char *comm);
 void tracker_map(Tracker *tracker, uint32_t pid, const MappingRecord *record);
 void tracker_exit(Tracker *tracker, int64_t time, uint32_t pid, uint32_t tid);
 /* Records are missing from this point until that time: each process that began before then is read

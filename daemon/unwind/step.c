@@ -70,7 +70,10 @@ static StackEnd evaluate_cfa(const Rule *rule, const Stack *stack, const Registe
 
 static Word code_address(Word value) {
 #if defined(__aarch64__)
-    return value & ((UINT64_C(1) << 48) - 1); /* Above that is its signature, if it has one. */
+    /* xpaclri removes a signature, however many bits it has, and is a no-op on older CPUs. */
+    register Word link __asm__("x30") = value;
+    __asm__("hint #7" : "+r"(link));
+    return link;
 #elif defined(__arm__)
     return value & ~(Word)1; /* The lowest bit selects Thumb. */
 #else
@@ -78,9 +81,30 @@ static Word code_address(Word value) {
 #endif
 }
 
+#ifdef __aarch64__
+/* A frame record may lie anywhere in its frame, so a step by it leaves the stack pointer too low.
+ * The link register, which has no meaning in a caller, then holds this. */
+enum { SP_IS_INEXACT = 1 };
+
+/* The caller's own record is where its rule says that it saved the frame pointer. */
+static void correct_stack_pointer(const Rule *rule, Registers *registers) {
+    for (const RuleStep *step = rule->steps; step < rule->steps + rule->n_recovered; step++) {
+        bool is_from_sp = (step->how == SAVED_AT_CFA && rule->cfa_register == REG_SP) ||
+                          (step->how == SAVED_AT_REGISTER && step->base == REG_SP);
+        if (step->target == REG_FP && is_from_sp)
+            registers->value[REG_SP] = registers->value[REG_FP] - step->offset -
+                                       (step->how == SAVED_AT_CFA ? rule->cfa_offset : 0);
+    }
+}
+#endif
+
 StackEnd step_by_rule(const Rule *rule, const Stack *stack, bool interrupted,
                       Registers *registers) {
     const Word *old = registers->value;
+#ifdef __aarch64__
+    if (!interrupted && old[REG_LR] == SP_IS_INEXACT)
+        correct_stack_pointer(rule, registers);
+#endif
     Word cfa = old[rule->cfa_register] + (Word)(intptr_t)rule->cfa_offset;
     StackEnd end = rule->n_operations ? evaluate_cfa(rule, stack, registers, &cfa) : STACK_WHOLE;
     if (end != STACK_WHOLE)
@@ -131,9 +155,18 @@ StackEnd step_by_frame_pointer(const Stack *stack, StackEnd otherwise, Registers
     registers->value[REG_FP] = caller_record;
     registers->value[REG_SP] = record + 2 * sizeof(Word);
     registers->value[REG_PC] = code_address(return_address);
-#ifdef ARCH_HAS_LINK_REGISTER
-    registers->value[REG_LR] = 0;
+#ifdef __aarch64__
+    registers->value[REG_LR] = SP_IS_INEXACT;
 #endif
     return STACK_WHOLE;
 #endif
+}
+
+StackEnd step_along_chain(const Stack *stack, StackEnd otherwise, Registers *registers) {
+    Word return_address;
+    if (!stack_read(stack, registers->value[REG_SP], &return_address))
+        return otherwise;
+    registers->value[REG_SP] += sizeof(uint64_t);
+    registers->value[REG_PC] = code_address(return_address);
+    return STACK_WHOLE;
 }

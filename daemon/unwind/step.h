@@ -11,3 +11,6 @@ StackEnd step_by_rule(const Rule *rule, const Stack *stack, bool interrupted, Re
 
 /* Gives `otherwise` if the register does not point at a frame record. */
 StackEnd step_by_frame_pointer(const Stack *stack, StackEnd otherwise, Registers *registers);
+
+/* For a "stack" that holds only the return addresses that the kernel found. */
+StackEnd step_along_chain(const Stack *stack, StackEnd otherwise, Registers *registers);

@@ -65,7 +65,8 @@ static void add_frame(Walk *walk, File *file, uint64_t offset) {
 /* A frame pointer that leads outside all code was some other value. */
 static StackEnd follow_frame_pointer(Walk *walk, StackEnd otherwise) {
     Registers *registers = &walk->sample.registers;
-    StackEnd end = step_by_frame_pointer(&walk->sample.stack, otherwise, registers);
+    StackEnd end = (walk->sample.flags & SAMPLE_CHAIN ? step_along_chain : step_by_frame_pointer)(
+        &walk->sample.stack, otherwise, registers);
     walk->interrupted = false;
     return end == STACK_WHOLE && !space_find(walk->space, registers->value[REG_PC] - 1) ? otherwise
                                                                                         : end;
@@ -80,7 +81,7 @@ static bool is_outermost(const Walk *walk, const Rule *rule) {
 }
 
 static StackEnd follow_rule(Walk *walk, const Rule *rule) {
-    if (rule->kind == RULE_FRAME_POINTER)
+    if (rule->kind == RULE_FRAME_POINTER || (walk->sample.flags & SAMPLE_CHAIN))
         return follow_frame_pointer(walk, STACK_CUT_NO_UNWIND_INFO);
     if (rule->kind != RULE_STEP)
         return STACK_CUT_NO_UNWIND_INFO;
