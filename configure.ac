@@ -15,11 +15,20 @@ AM_CONDITIONAL([ON_X86_64], [test "$host_cpu" = x86_64])
 AM_CONDITIONAL([ON_AARCH64], [test "$host_cpu" = aarch64])
 AM_CONDITIONAL([ON_ARM], [expr "$host_cpu" : arm >/dev/null])
 
-PKG_CHECK_MODULES([BASE], [glib-2.0 >= 2.68 jansson libsystemd libseccomp libcap libxxhash])
+AC_ARG_WITH([systemd], [AS_HELP_STRING([--without-systemd], [no libsystemd, so no readiness or watchdog])])
+AS_IF([test "$with_systemd" != no], [systemd=libsystemd])
+AM_CONDITIONAL([HAVE_SYSTEMD], [test "$with_systemd" != no])
+
+AC_ARG_WITH([http], [AS_HELP_STRING([--without-http], [a recorder only: no server, client or debuginfod])])
+AS_IF([test "$with_http" != no], [
+    PKG_CHECK_MODULES([HTTPD], [libmicrohttpd])
+    PKG_CHECK_MODULES([CURL], [libcurl])
+])
+AM_CONDITIONAL([HAVE_HTTP], [test "$with_http" != no])
+
+PKG_CHECK_MODULES([BASE], [glib-2.0 >= 2.68 jansson libseccomp libcap libxxhash $systemd])
 PKG_CHECK_MODULES([ELF], [libelf libdw liblzma libzstd zlib])
 PKG_CHECK_MODULES([STORE], [sqlite3 libzstd zlib libprotobuf-c])
-PKG_CHECK_MODULES([HTTPD], [libmicrohttpd])
-PKG_CHECK_MODULES([CURL], [libcurl])
 PKG_CHECK_MODULES([CURSES], [ncursesw])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([make check needs cmocka])])
 AC_CHECK_LIB([iberty], [rust_demangle], [AC_SUBST([IBERTY_LIBS], [-liberty])],

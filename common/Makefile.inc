@@ -18,3 +18,9 @@ libcommon_a_SOURCES = \
 	common/string_pool.c common/string_pool.h \
 	common/table.c common/table.h \
 	common/text.c common/text.h
+
+if !HAVE_SYSTEMD
+AM_CPPFLAGS += -I$(top_srcdir)/common/no_systemd
+libcommon_a_SOURCES += common/no_systemd/event_loop.c \
+	common/no_systemd/systemd/sd-daemon.h common/no_systemd/systemd/sd-event.h
+endif

@@ -2,7 +2,7 @@ bin_PROGRAMS += profctl
 profctl_SOURCES = \
 	ctl/ask.c ctl/ask.h \
 	ctl/backup.c \
-	ctl/client.c ctl/client.h \
+	ctl/client.h \
 	ctl/command.h ctl/commands.c \
 	ctl/control.c \
 	ctl/doctor.c ctl/doctor_machine.c ctl/doctor_machine.h \
@@ -21,5 +21,10 @@ profctl_SOURCES = \
 	ctl/report.c ctl/report_views.c ctl/report_views.h \
 	ctl/status.c \
 	ctl/web.c
+if HAVE_HTTP
+profctl_SOURCES += ctl/client.c
+else
+profctl_SOURCES += ctl/no_client.c
+endif
 profctl_LDADD = $(QUERY_LAYER) $(CURL_LIBS) $(ELF_LIBS) $(CURSES_LIBS)
 dist_man_MANS += man/profctl.1

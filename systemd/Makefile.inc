@@ -2,7 +2,9 @@
 systemdunitdir = $(prefix)/lib/systemd/system
 sysusersdir = $(prefix)/lib/sysusers.d
 
+if HAVE_SYSTEMD
 nodist_systemdunit_DATA = systemd/profd.service
+endif
 dist_pkgdata_DATA = systemd/profd.conf
 EXTRA_DIST += systemd/profd.service.in systemd/profd.sysusers
 CLEANFILES += systemd/profd.service

@@ -1,4 +1,6 @@
+if HAVE_HTTP
 pkglibexec_PROGRAMS += profd-server
+endif
 profd_server_SOURCES = \
 	web/access.c web/access.h \
 	web/control.c \

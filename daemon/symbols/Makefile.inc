@@ -41,7 +41,9 @@ profd_keeper_SOURCES = \
 	daemon/keeper/user_frames.c daemon/keeper/user_frames.h
 profd_keeper_LDADD = libsymbols.a $(STORAGE_LAYER)
 
+if HAVE_HTTP
 pkglibexec_PROGRAMS += profd-debuginfod
+endif
 profd_debuginfod_SOURCES = daemon/symbols/debuginfod_main.c
 profd_debuginfod_LDADD = $(COMMON_LAYER) $(CURL_LIBS)
 
