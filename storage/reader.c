@@ -86,6 +86,7 @@ static Db *begin(StoreReader *reader) {
 int store_reader_info(StoreReader *reader, StoreInfo *ret, GError **error) {
     Db *db = begin(reader);
     StoreInfo info = {
+        .id = (uint64_t)db_number(db, "SELECT id FROM state"),
         .recording = db_number(db, "SELECT recording FROM state") != 0,
         .live = db_number(db, "SELECT live FROM state") != 0,
         .history = segments_extent(db),

@@ -21,6 +21,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(StoreReader, store_reader_free)
 void store_reader_set_limits(StoreReader *reader, int64_t time, size_t memory);
 
 typedef struct {
+    uint64_t id;         /* Random, from when the file was made: a new history has another. */
     bool recording;      /* It has TIDs and CPUs. */
     bool live;           /* A daemon wrote it; false if all of it was recorded or imported. */
     ProfileSpan history; /* Both 0 if it is empty. */

@@ -11,7 +11,7 @@ enum {
 static const char *const definitions[] = {
     "CREATE TABLE state(recording INT, live INT, last_chunk INT, boot_key INT, uptime INT, clock "
     "INT,"
-    " skew INT)",
+    " skew INT, id INT)",
     "CREATE TABLE segments(id INTEGER PRIMARY KEY, start INT, end INT, longest INT, skew INT,"
     " boot_key INT, first_chunk INT, last_chunk INT, bytes INT, sealed INT, event TEXT)",
     "CREATE TABLE buckets(id INTEGER PRIMARY KEY, start INT, length INT, number INT, uptime INT,"
@@ -97,7 +97,7 @@ void schema_create(Db *db, bool recording) {
     db_script(db, identity);
     for (size_t i = 0; i < G_N_ELEMENTS(definitions); i++)
         db_script(db, definitions[i]);
-    db_run(db, "INSERT INTO state VALUES(?, 0, 0, 0, 0, 0, 0)", recording);
+    db_run(db, "INSERT INTO state VALUES(?, 0, 0, 0, 0, 0, 0, random())", recording);
     db_run(db, "COMMIT");
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     bool enforced;
     int64_t retention[N_TIERS];
     int64_t max_bytes;
+    int64_t held_after; /* See store_writer_hold(). */
 } StoreLimits;
 
 typedef struct {

@@ -1,6 +1,7 @@
 #include "storage/summary.h"
 
-const int64_t summary_lengths[N_SUMMARY_LENGTHS] = {HOUR, DAY, 4 * DAY, 16 * DAY};
+const int64_t summary_lengths[N_SUMMARY_LENGTHS] = {HOUR,    4 * HOUR, DAY,     2 * DAY,
+                                                    4 * DAY, 8 * DAY,  16 * DAY};
 
 enum { HEAD_SHAPE, HEAD_TEXT, HEAD_SAMPLE };
 enum {
@@ -196,6 +197,19 @@ static ProfileFunction read_function(Profile *profile, Unpack *in, GArray *place
                              .naming = place->naming};
 }
 
+/* Summaries list their functions in much the same order, so `guess` saves most of the hashing. */
+static uint32_t add_function(Profile *profile, ProfileFunction function, const char *name,
+                             uint32_t guess) {
+    if (guess < profile->functions.length) {
+        const ProfileFunction *known = profile_function(profile, guess);
+        if (known->image == function.image && known->kind == function.kind &&
+            g_str_equal(profile_text(profile, known->name), name))
+            return guess;
+    }
+    function.name = profile_add_text(profile, name);
+    return table_intern(&profile->functions, &function);
+}
+
 static void read_body(Scan *scan, Unpack *in, uint32_t slot, const GArray *labels,
                       uint64_t period) {
     enum { TOTALS_BETWEEN_CHECKS = 1 << 14 };
@@ -203,6 +217,7 @@ static void read_body(Scan *scan, Unpack *in, uint32_t slot, const GArray *label
     g_autoptr(GArray) places = g_array_new(FALSE, FALSE, sizeof(Place));
     ProfileFunction function = {0};
     const char *name = "";
+    uint32_t previous = TABLE_NONE;
     ProfileTotal total = {.function = TABLE_NONE, .slot = slot};
     for (uint32_t n = unpack_count(in, BODY_SHAPE, BODY_PROGRAM); n > 0; n--) {
         uint64_t code = unpack_below(in, BODY_PROGRAM, (uint64_t)labels->len << 1);
@@ -223,10 +238,8 @@ static void read_body(Scan *scan, Unpack *in, uint32_t slot, const GArray *label
         total.labels = g_array_index(labels, uint32_t, code >> 1);
         if (total.labels == TABLE_NONE)
             continue;
-        if (total.function == TABLE_NONE) {
-            function.name = profile_add_text(profile, name);
-            total.function = table_intern(&profile->functions, &function);
-        }
+        if (total.function == TABLE_NONE)
+            total.function = previous = add_function(profile, function, name, previous + 1);
         profile_add_total(profile, &total);
         if (function.naming < NAMING_SYMBOL)
             profile->coverage.unnamed_weight += total.self_weight;

@@ -1,11 +1,11 @@
-/* Summaries: the totals of each function in each program, for a whole hour, day, or run of days.
- * They are a cache of what the buckets say, so any of them may be missing, and a long window is
- * answered from a handful of them and the buckets at its two ends. */
+/* Summaries: the totals of each function in each program, for a whole hour, or a run of hours or
+ * days. They are a cache of what the buckets say, so any of them may be missing, and a long window
+ * is answered from a handful of them and the buckets at its two ends. */
 #pragma once
 
 #include "storage/scan.h"
 
-enum { N_SUMMARY_LENGTHS = 4 };
+enum { N_SUMMARY_LENGTHS = 7 };
 /* Each divides the next. A summary starts at a multiple of its length. */
 extern const int64_t summary_lengths[N_SUMMARY_LENGTHS];
 

@@ -129,12 +129,24 @@ static bool take_out(Store *store, const SegmentRow *segment, int64_t cutoff, Ti
     return true;
 }
 
+static int64_t first_held(Store *store, int64_t segment) {
+    int64_t start = db_number(
+        store->db, "SELECT min(start) FROM buckets WHERE id BETWEEN ? AND ? AND number > ?",
+        FIRST_BUCKET(segment), LAST_BUCKET(segment), store->limits->held_after);
+    return MAX(start, 0);
+}
+
 static bool expire(Store *store, Tier tier) {
     store_tiers(store);
     TierUsage *usage = &store->tiers[tier];
     SegmentRow oldest = usage->oldest;
     int64_t retention = store->limits->retention[tier], slack = retention / SLACK_SHARE;
     int64_t cutoff = CLAMP(store->state.clock - oldest.skew, 0, DB_LAST_TIME) - retention;
+    if (tier == TIER_10S && oldest.start < cutoff &&
+        oldest.last_chunk > store->limits->held_after) {
+        int64_t held = first_held(store, oldest.id);
+        cutoff = MIN(cutoff, held);
+    }
     if (tier == TIER_1H)
         cutoff -= oldest.longest / 2; /* None is deleted while part of it is still wanted. */
     else if (retention >= 4 * tier_period(tier + 1))

@@ -23,17 +23,13 @@ struct StoreWriter {
 };
 
 /* Logs only changes, since a full disk fails in the same way at every try. */
-static void note(char **last, const char *message, const char *path) {
-    if (message && g_strcmp0(message, *last) != 0)
-        log_warning("%s", message);
-    else if (!message && *last)
-        log_info("%s is being written again", path);
-    g_free(*last);
-    *last = g_strdup(message);
-}
-
 static void note_error(StoreWriter *writer, const char *message) {
-    note(&writer->last_error, message, writer->file.path);
+    if (message && g_strcmp0(message, writer->last_error) != 0)
+        log_warning("%s", message);
+    else if (!message && writer->last_error)
+        log_info("%s is being written again", writer->file.path);
+    g_free(writer->last_error);
+    writer->last_error = g_strdup(message);
 }
 
 static int set_aside(StoreWriter *writer, const char *why, GError **error) {
@@ -105,6 +101,7 @@ int store_writer_open(const char *path, StoreMode mode, StoreWriter **ret, GErro
     g_autoptr(StoreWriter) writer = g_new0(StoreWriter, 1);
     writer->file = (WritableFile){.path = g_strdup(path), .mode = mode, .lock_fd = -1};
     writer->limits.max_bytes = USUAL_MAX_BYTES;
+    writer->limits.held_after = INT64_MAX;
     g_autoptr(GError) cause = NULL;
     int r = commit(writer, NULL, &cause);
     if (r == -ENOSPC && mode == STORE_HISTORY && writer->file.lock_fd >= 0)
@@ -120,7 +117,12 @@ void store_writer_configure(StoreWriter *writer, const Config *config) {
         .enforced = writer->file.mode == STORE_HISTORY,
         .retention = {config->retention_10s, config->retention_1m, config->retention_1h},
         .max_bytes = config->max_size,
+        .held_after = writer->limits.held_after,
     };
+}
+
+void store_writer_hold(StoreWriter *writer, int64_t after) {
+    writer->limits.held_after = after;
 }
 
 Naming store_writer_naming(StoreWriter *writer, uint64_t image_key, uint64_t offset) {
@@ -225,8 +227,10 @@ int store_writer_upkeep(StoreWriter *writer, GError **error) {
         r = end(writer, &cause);
     if (r == -EBADMSG && writer->file.db && set_aside(writer, cause->message, NULL) >= 0)
         return commit(writer, NULL, error);
-    if (r < 0 || !worked)
-        note(&writer->upkeep_error, r < 0 ? cause->message : NULL, writer->file.path);
+    if (r < 0 || !worked) {
+        g_free(writer->upkeep_error);
+        writer->upkeep_error = r < 0 ? g_strdup(cause->message) : NULL;
+    }
     if (r < 0)
         return fail(error, -r, "%s", cause->message);
     if (!worked)

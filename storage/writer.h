@@ -32,6 +32,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(StoreWriter, store_writer_free)
 
 /* Takes the retention times and size cap. Until this is called, nothing is deleted. */
 void store_writer_configure(StoreWriter *writer, const Config *config);
+/* Chunks numbered above `after` are not rolled up for their age, but only when the size cap demands
+ * it. INT64_MAX, the default, holds none. */
+void store_writer_hold(StoreWriter *writer, int64_t after);
 
 /* How well the store has this frame named. If that is NAMING_PENDING, the next chunk that has the
  * frame must name it; otherwise the chunk may leave it pending. The answer holds until the next

@@ -16,7 +16,7 @@ from harness import BUILD, profctl
 
 HOUR = 3600
 DAY = 24 * HOUR
-# Not on a day's boundary, so that both windows have ragged ends.
+# On the hour, as the plain table needs, but not at midnight, which would favour the summaries.
 END = 1_780_000_000 // DAY * DAY + 13 * HOUR
 
 
@@ -71,7 +71,7 @@ def report(name, db, days, plain):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a small run, to see that it works")
-    days, stacks = (2, 100) if parser.parse_args().quick else (30, 4000)
+    days, stacks = (2, 100) if parser.parse_args().quick else (30, 2500)
     subprocess.run(["make", "-s", "-C", BUILD, "tests/bench/generate_history"], check=True,
                    stdout=subprocess.DEVNULL)
 

@@ -85,6 +85,17 @@ static void short_lived_processes_are_merged(void **state) {
     assert_int_equal(merged->emptiness, EMPTY_MERGED);
 }
 
+static void held_chunks_outlive_their_retention(void **state) {
+    g_autoptr(StoreWriter) writer = open_writer(*state, STORE_HISTORY);
+    store_writer_hold(writer, 7);
+    configure(writer, "retention-10s = 1m");
+    run(writer, EPOCH, EPOCH + 10 * MINUTE, (Recipe){.n_samples = 5}, NULL);
+    assert_int_equal(tier_number(writer, TIER_10S, "start"), EPOCH + 7 * BUCKET);
+    store_writer_hold(writer, 60);
+    finish_upkeep(writer);
+    assert_int_equal(tier_number(writer, TIER_10S, "start"), EPOCH + 9 * MINUTE);
+}
+
 static void a_shorter_retention_shrinks_the_file(void **state) {
     StoreWriter *writer = open_writer(*state, STORE_HISTORY);
     run(writer, EPOCH, EPOCH + 5 * MINUTE,
@@ -245,7 +256,7 @@ static GPtrArray *ask_many_ways(const char *path) {
 }
 
 static void assert_summaries_agree(const char *path) {
-    assert_int_equal(raw_sql(path, "SELECT count(DISTINCT length) FROM summaries"), 4);
+    assert_int_equal(raw_sql(path, "SELECT count(DISTINCT length) FROM summaries"), 7);
     g_autoptr(GPtrArray) fast = ask_many_ways(path);
     raw_sql(path, "DELETE FROM summaries");
     g_autoptr(GPtrArray) slow = ask_many_ways(path);
@@ -328,6 +339,7 @@ int main(int argc, char **argv) {
         STORE_TEST(rollups_keep_totals_exact),
         STORE_TEST(one_busy_thread_is_always_one_cpu),
         STORE_TEST(short_lived_processes_are_merged),
+        STORE_TEST(held_chunks_outlive_their_retention),
         STORE_TEST(a_shorter_retention_shrinks_the_file),
         STORE_TEST(unused_names_go_from_images_that_stay),
         STORE_TEST(the_size_cap_holds_and_every_tier_has_a_share),
