@@ -11,18 +11,22 @@ enum {
     SCOPE_WINDOW = 512,
     SCOPE_HEAD = 15, /* Three numbers. */
     ENTRY_OVERHEAD = 64,
-    N_MARKS = 4,
+    N_MARKS = 16,
 };
+#define MARK_INTERVAL (100 * MILLISECOND)
+/* A VM that has not unloaded a class for this long is taken not to do so as it ends. */
+#define LONG_QUIET (10 * SECOND)
 
 typedef struct {
     HotspotBlob blob;
     GHashTable *sites; /* Frames, by the offset of their point. */
 } Entry;
 
-/* By that time, the VM had compiled a method with that ID. */
+/* By that time, the VM had compiled a method and loaded a class with those IDs. */
 typedef struct {
     int64_t time;
     uint32_t compile_id;
+    uint64_t class_id;
 } Mark;
 
 struct HotspotCode {
@@ -32,8 +36,9 @@ struct HotspotCode {
     GPtrArray *retired;  /* Entries that this batch may still refer to. */
     size_t bytes;
     int64_t now, sample_time, changed_at;
-    uint32_t highest_id;
-    Mark marks[N_MARKS]; /* Newest first, at least a second apart. */
+    Mark highest, marks[N_MARKS]; /* Newest first. */
+    Word n_unloaded;
+    int64_t quiet_since; /* No class has been unloaded since then. */
 };
 
 static NamedCall call_of(const HotspotVm *vm, const HotspotMethod *method, int32_t index) {
@@ -84,6 +89,23 @@ void hotspot_code_free(HotspotCode *code) {
     g_free(code);
 }
 
+static void look_for_unloading(HotspotCode *code) {
+    Word count = 0;
+    bool is_counted = code->vm->unloaded_at &&
+                      hotspot_read(code->vm, code->vm->unloaded_at, &count, sizeof(count));
+    if (code->vm->failure || (is_counted && count == code->n_unloaded))
+        return;
+    code->n_unloaded = count;
+    code->quiet_since = clock_now(CLOCK_MONOTONIC);
+}
+
+static void note_ids(HotspotCode *code, uint32_t compile_id, uint64_t class_id) {
+    Mark *highest = &code->highest;
+    if (compile_id > highest->compile_id || class_id > highest->class_id)
+        *highest = (Mark){clock_now(CLOCK_MONOTONIC), MAX(compile_id, highest->compile_id),
+                          MAX(class_id, highest->class_id)};
+}
+
 void hotspot_code_begin(HotspotCode *code, int64_t now, size_t max_bytes) {
     g_ptr_array_set_size(code->retired, 0);
     if (code->bytes > max_bytes && !code->vm->failure) {
@@ -91,11 +113,12 @@ void hotspot_code_begin(HotspotCode *code, int64_t now, size_t max_bytes) {
         g_hash_table_remove_all(code->methods);
         code->bytes = 0;
     }
-    if (code->now - code->marks[0].time >= SECOND) {
+    if (code->highest.time > code->marks[0].time && now - code->marks[0].time >= MARK_INTERVAL) {
         memmove(code->marks + 1, code->marks, (N_MARKS - 1) * sizeof(Mark));
-        code->marks[0] = (Mark){code->now, code->highest_id};
+        code->marks[0] = code->highest;
     }
     code->now = now;
+    look_for_unloading(code);
 }
 
 void hotspot_code_turn_to(HotspotCode *code, int64_t time) {
@@ -115,23 +138,48 @@ static bool is_old(const HotspotCode *code, const HotspotBlob *blob, int64_t tim
     return false;
 }
 
-bool hotspot_code_was_there(const HotspotCode *code, const HotspotBlob *blob) {
+static bool is_quiet(const HotspotCode *code) {
+    return code->quiet_since == 0 ||
+           code->quiet_since + (code->vm->failure ? LONG_QUIET : 0) <= code->sample_time;
+}
+
+Presence hotspot_blob_presence(const HotspotCode *code, const HotspotBlob *blob) {
     int64_t time = code->sample_time;
+    if (time <= blob->checked_at &&
+        (time >= blob->found_at || (!blob->is_successor && is_old(code, blob, time))))
+        return WAS_THERE;
+    if (time < blob->found_at && blob->is_successor)
+        return IN_DOUBT;
     if (!blob->method)
-        return time >= blob->replaced_at - HOTSPOT_REUSE_TIME;
-    if (time > blob->checked_at + HOTSPOT_REUSE_TIME)
-        return false; /* The process ended before it could be checked again. */
-    return time >= blob->found_at - HOTSPOT_REUSE_TIME ||
-           (!blob->replaced_at && is_old(code, blob, time));
+        return WAS_THERE;
+    if (!is_quiet(code))
+        return IN_DOUBT;
+    bool is_near = time >= blob->found_at - HOTSPOT_REUSE_TIME &&
+                   time <= blob->checked_at + HOTSPOT_REUSE_TIME;
+    return is_near ? WAS_THERE : LIKELY_THERE;
+}
+
+bool hotspot_method_was_there(const HotspotCode *code, const HotspotMethod *method) {
+    return code->sample_time >= method->there_since &&
+           (code->sample_time <= method->checked_at || is_quiet(code));
+}
+
+/* No other method can have had its address since it was loaded, or since the last unloading. */
+static int64_t there_since(const HotspotCode *code, const HotspotMethod *method) {
+    int64_t since = code->quiet_since;
+    for (const Mark *mark = code->marks; mark < code->marks + N_MARKS; mark++)
+        if (method->class_id < mark->class_id)
+            since = MIN(since, mark->time);
+    return since;
 }
 
 const HotspotMethod *hotspot_code_method(HotspotCode *code, Word address) {
     void *key = GSIZE_TO_POINTER(address); /* NOLINT(performance-no-int-to-ptr) */
     HotspotMethod *known = g_hash_table_lookup(code->methods, key);
-    if (known && known->checked_at >= code->sample_time)
+    if (known && known->checked_at >= MAX(code->sample_time, code->quiet_since))
         return known;
     if (known && hotspot_method_is_current(code->vm, known)) {
-        known->checked_at = code->now;
+        known->checked_at = MAX(code->now, code->quiet_since);
         return known;
     }
     if (code->vm->failure)
@@ -141,7 +189,9 @@ const HotspotMethod *hotspot_code_method(HotspotCode *code, Word address) {
     if (!method)
         return NULL;
     method->checked_at = code->now;
-    method->replaced_at = known ? code->now : 0;
+    look_for_unloading(code);
+    method->there_since = there_since(code, method);
+    note_ids(code, 0, method->class_id);
     code->bytes += method->size + ENTRY_OVERHEAD;
     g_hash_table_insert(code->methods, key, method);
     return method;
@@ -234,7 +284,7 @@ static bool read_blob(HotspotCode *code, Word address, HotspotBlob *ret) {
                         .code_end = hotspot_field(header, layout->blob_code_end, sizeof(Word)),
                         .frame_size =
                             frame_words < MAX_FRAME_WORDS ? frame_words * sizeof(Word) : 0,
-                        .found_at = code->now,
+                        .found_at = clock_now(CLOCK_MONOTONIC),
                         .checked_at = code->now};
     blob.frame_start = blob.code + (Word)MAX(frame_complete, 0);
     char name[64];
@@ -248,8 +298,7 @@ static bool read_blob(HotspotCode *code, Word address, HotspotBlob *ret) {
         /* With no method, it has been retired, and its class may be gone. */
         if (!blob.method || blob.points > blob.points_end || blob.points_end > blob.end)
             return false;
-        const HotspotMethod *method = hotspot_code_method(code, blob.method);
-        blob.whole = method ? hotspot_frame_of(vm, IMAGE_JIT, method, 0) : NULL;
+        look_for_unloading(code);
     } else {
         blob.whole = frame_of_stub(name);
     }
@@ -275,13 +324,12 @@ const HotspotBlob *hotspot_code_blob(HotspotCode *code, Word address) {
     HotspotBlob blob;
     if (!read_blob(code, address, &blob))
         return NULL;
-    for (Entry *old; (old = g_tree_lookup(code->blobs, &blob)); blob.replaced_at = code->now)
-        retire(code, old);
-    if (blob.method && (blob.replaced_at || !is_old(code, &blob, code->now)))
+    for (Entry *old; (old = g_tree_lookup(code->blobs, &blob)); retire(code, old))
+        blob.is_successor |= old->blob.checked_at > code->sample_time - SECOND;
+    if (blob.method && !is_old(code, &blob, code->now))
         code->changed_at = code->now;
-    code->highest_id = MAX(code->highest_id, blob.compile_id);
-    code->bytes +=
-        sizeof(Entry) + 2 * ENTRY_OVERHEAD + (blob.whole ? named_frame_bytes(blob.whole) : 0);
+    note_ids(code, blob.compile_id, 0);
+    code->bytes += sizeof(Entry) + 2 * ENTRY_OVERHEAD;
     Entry *entry = g_memdup2(&(Entry){blob, NULL}, sizeof(Entry));
     g_tree_insert(code->blobs, entry, entry);
     return &entry->blob;
@@ -345,7 +393,7 @@ static NamedFrame *read_scopes(HotspotCode *code, const HotspotBlob *blob, uint3
         Word slot = blob->metadata + ((Word)numbers[count - 1 - i] - 1) * sizeof(Word);
         const HotspotMethod *method = hotspot_code_method(
             code, i == 0 ? blob->method : hotspot_read_number(vm, slot, sizeof(Word)));
-        if (!method)
+        if (!method || !hotspot_method_was_there(code, method))
             return NULL;
         calls[i] = call_of(vm, method, (int32_t)(indexes[count - 1 - i] - 1));
     }
@@ -353,9 +401,19 @@ static NamedFrame *read_scopes(HotspotCode *code, const HotspotBlob *blob, uint3
     return is_current(vm, blob) ? named_frame_new(IMAGE_JIT, HOTSPOT_IMAGE, calls, count) : NULL;
 }
 
+/* Code may outlive its class, and then points to whatever has taken its methods' memory. */
+NamedFrame *hotspot_code_whole(HotspotCode *code, const HotspotBlob *blob) {
+    const HotspotMethod *method = blob->whole ? NULL : hotspot_code_method(code, blob->method);
+    if (method && hotspot_method_was_there(code, method)) {
+        ((Entry *)blob)->blob.whole = hotspot_frame_of(code->vm, IMAGE_JIT, method, 0);
+        code->bytes += named_frame_bytes(blob->whole);
+    }
+    return blob->whole;
+}
+
 HotspotSite hotspot_code_site(HotspotCode *code, const HotspotBlob *blob, Word pc, bool is_return) {
     Entry *entry = (Entry *)blob;
-    HotspotSite plain = {blob->whole, false};
+    HotspotSite plain = {hotspot_code_whole(code, blob), false};
     if (blob->kind != BLOB_JAVA || pc < blob->frame_start)
         return plain;
     int32_t offset = (int32_t)(pc - blob->code) + !is_return;

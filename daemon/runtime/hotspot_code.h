@@ -1,14 +1,16 @@
 /* What lies at an address in a VM's code cache, remembered from one batch of samples to the next.
  *
  * The VM reuses the memory of retired code and of unloaded classes. So whatever is remembered is
- * checked after the sample that uses it was taken: compiled code by its compile ID. */
+ * checked after the sample that uses it was taken: compiled code by its compile ID, and a method by
+ * its class's ID. Neither is ever reused. What is first seen after the sample needs other evidence.
+ */
 #pragma once
 
 #include "common/clock.h"
 #include "daemon/runtime/hotspot_method.h"
 #include "daemon/runtime/named_frame.h"
 
-/* Code that was running cannot have given way to other code in less time than this. */
+/* Unless its class is unloaded, running code takes longer than this to give way to other code. */
 #define HOTSPOT_REUSE_TIME (200 * MILLISECOND)
 
 #define HOTSPOT_IMAGE "[java]"
@@ -30,8 +32,8 @@ typedef struct {
     uint32_t compile_id;
 
     int64_t found_at, checked_at;
-    int64_t replaced_at; /* When other code was found to have had this place; else 0. */
-    NamedFrame *whole;   /* For an address with no scopes. NULL if its method is gone. */
+    bool is_successor; /* Other code had this place shortly before it was found. */
+    NamedFrame *whole;
 } HotspotBlob;
 
 /* An address in a blob. */
@@ -57,11 +59,15 @@ int64_t hotspot_code_changed_at(const HotspotCode *code);
 const HotspotBlob *hotspot_code_blob(HotspotCode *code, Word address);
 const HotspotMethod *hotspot_code_method(HotspotCode *code, Word address);
 
+/* The blob's own name, with nothing inlined; borrowed. NULL if that is in doubt. */
+NamedFrame *hotspot_code_whole(HotspotCode *code, const HotspotBlob *blob);
 /* For a return address, or else for an instruction that was about to run. */
 HotspotSite hotspot_code_site(HotspotCode *code, const HotspotBlob *blob, Word pc, bool is_return);
 
-/* True if other code cannot have been in the blob's place at the sample's time. */
-bool hotspot_code_was_there(const HotspotCode *code, const HotspotBlob *blob);
+/* Whether it had its place at the sample's time. */
+typedef enum { WAS_THERE, LIKELY_THERE, IN_DOUBT } Presence;
+Presence hotspot_blob_presence(const HotspotCode *code, const HotspotBlob *blob);
+bool hotspot_method_was_there(const HotspotCode *code, const HotspotMethod *method);
 
 NamedFrame *hotspot_frame_of(const HotspotVm *vm, ImageKind kind, const HotspotMethod *method,
                              int32_t index);

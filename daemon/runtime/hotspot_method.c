@@ -6,7 +6,7 @@ enum {
     MAX_LINE_TABLE = 32 << 10,
     HAS_LINE_TABLE = 1,
     LONG_LINE_ENTRY = 0xff,
-    SYMBOL_HASH = 2, /* Past the count of references, which changes. */
+    CLASS_ID_TAGS = 2, /* Bytes that a flight recording changes. */
 };
 
 /* UNSIGNED5 of Pack200. Since JDK 20, each byte is one higher, so that none is zero. */
@@ -135,18 +135,23 @@ HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address) {
     enum { CLASS, NAME, SOURCE, N_SYMBOLS };
     Word entries = pool + layout->pool_size, symbols[N_SYMBOLS];
     Word source_index = hotspot_field(pool_header, layout->pool_source_file, 2);
-    Word symbols_at[N_SYMBOLS] = {
-        hotspot_field(pool_header, layout->pool_holder, sizeof(Word)) + layout->class_name,
-        entries + hotspot_field(header, layout->const_name, 2) * sizeof(Word),
-        entries + source_index * sizeof(Word)};
-    if (!hotspot_read_words(vm, symbols_at, symbols, N_SYMBOLS))
-        return NULL;
+    Word holder = hotspot_field(pool_header, layout->pool_holder, sizeof(Word));
+    Word symbols_at[N_SYMBOLS] = {holder + layout->class_name,
+                                  entries +
+                                      hotspot_field(header, layout->const_name, 2) * sizeof(Word),
+                                  entries + source_index * sizeof(Word)};
+    /* The tables leave out the class's JFR trace ID, which is the word after its access flags. */
+    Word id_at = holder + (layout->class_flags / sizeof(Word) + 1) * sizeof(Word) + CLASS_ID_TAGS;
     HotspotMethod facts = {.bytecode = constant + layout->const_size,
-                           .witness_at = {address + layout->method_const,
-                                          constant + layout->const_pool,
-                                          constant + layout->const_code_length, symbols_at[NAME],
-                                          symbols_at[CLASS], symbols[CLASS] + SYMBOL_HASH}};
+                           .witness_at = {id_at, address + layout->method_const,
+                                          constant + layout->const_pool, pool + layout->pool_holder,
+                                          symbols_at[NAME]}};
     facts.bytecode_end = facts.bytecode + hotspot_field(header, layout->const_code_length, 2);
+    if (!hotspot_read_words(vm, facts.witness_at, facts.witness, N_WITNESSES) ||
+        facts.witness[1] != constant || facts.witness[2] != pool || facts.witness[3] != holder ||
+        !hotspot_read_words(vm, symbols_at, symbols, N_SYMBOLS))
+        return NULL;
+    facts.class_id = facts.witness[0] & (UINT64_MAX >> 8 * CLASS_ID_TAGS);
 
     g_autoptr(GString) name = g_string_new(NULL);
     if (!append_symbol(vm, name, symbols[CLASS]))
@@ -162,11 +167,7 @@ HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address) {
     g_autoptr(GBytes) lines = read_lines(vm, header, constant, facts.bytecode_end);
 
     /* The class may have been unloaded between those reads. */
-    if (!hotspot_read_words(vm, facts.witness_at, facts.witness, N_WITNESSES) ||
-        facts.witness[0] != constant || facts.witness[1] != pool ||
-        facts.witness[3] != symbols[NAME] || facts.witness[4] != symbols[CLASS])
-        return NULL;
-    return pack(&facts, name, file, lines);
+    return hotspot_method_is_current(vm, &facts) ? pack(&facts, name, file, lines) : NULL;
 }
 
 bool hotspot_method_is_current(HotspotVm *vm, const HotspotMethod *method) {

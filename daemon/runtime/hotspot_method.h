@@ -4,7 +4,7 @@
 #include "common/cursor.h"
 #include "daemon/runtime/hotspot_vm.h"
 
-enum { N_WITNESSES = 6 };
+enum { N_WITNESSES = 5 };
 
 /* One allocation, of `size` bytes. */
 typedef struct {
@@ -15,8 +15,8 @@ typedef struct {
     Cursor lines;
     /* Words that lead from the method to its names. They change if its memory is reused. */
     Word witness_at[N_WITNESSES], witness[N_WITNESSES];
-    int64_t checked_at;
-    int64_t replaced_at; /* When another method was found to have had this address; else 0. */
+    uint64_t class_id; /* Higher for each class that is loaded. */
+    int64_t there_since, checked_at;
 } HotspotMethod;
 
 /* NULL if there is no method at that address. */

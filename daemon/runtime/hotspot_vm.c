@@ -30,6 +30,11 @@ static const Wanted wanted[] = {
     STATIC(heaps_at, "CodeCache", "_heaps"),
     STATIC(interpreter_at, "AbstractInterpreter", "_code"),
     STATIC(call_stub_return_at, "StubRoutines", "_call_stub_return_address"),
+    STATIC(counters_at, "PerfMemory", "_start"),
+    FIELD(counters_first, "PerfDataPrologue", "entry_offset"),
+    FIELD(counter_length, "PerfDataEntry", "entry_length"),
+    FIELD(counter_name, "PerfDataEntry", "name_offset"),
+    FIELD(counter_value, "PerfDataEntry", "data_offset"),
     FIELD(array_length, "GrowableArrayBase", "_len"),
     FIELD(array_data, "GrowableArray<int>", "_data"),
     FIELD(heap_memory, "CodeHeap", "_memory"),
@@ -76,6 +81,7 @@ static const Wanted wanted[] = {
     FIELD(pool_source_file, "ConstantPool", "_source_file_name_index"),
     SIZE(pool_size, "ConstantPool"),
     FIELD(class_name, "Klass", "_name"),
+    FIELD(class_flags, "Klass", "_access_flags"),
     FIELD(symbol_length, "Symbol", "_length"),
     FIELD(symbol_body, "Symbol", "_body"),
 };
@@ -247,6 +253,21 @@ static int read_codelets(PageCache *cache) {
     return 0;
 }
 
+/* Among the counters that jstat shows. */
+static Word find_counter(PageCache *cache, const char *name) {
+    const HotspotLayout *layout = &cache->vm->layout;
+    Word at = peek_word(cache, layout->counters_at);
+    uint32_t step = (uint32_t)peek_word(cache, at + layout->counters_first);
+    for (unsigned n = 0; step != 0 && n < MAX_ENTRIES; n++) {
+        at += step;
+        Word name_at = at + (uint32_t)peek_word(cache, at + layout->counter_name);
+        if (strcmp((const char *)peek(cache, name_at), name) == 0)
+            return at + (uint32_t)peek_word(cache, at + layout->counter_value);
+        step = (uint32_t)peek_word(cache, at + layout->counter_length);
+    }
+    return 0;
+}
+
 static int attach(PageCache *cache, const Word *symbols) {
     HotspotVm *vm = cache->vm;
     int r = vm->version ? 0 : read_layout(cache, symbols);
@@ -258,6 +279,7 @@ static int attach(PageCache *cache, const Word *symbols) {
     vm->call_stub_return = peek_word(cache, vm->layout.call_stub_return_at);
     if (!vm->call_stub_return)
         return -EAGAIN;
+    vm->unloaded_at = find_counter(cache, "java.cls.unloadedClasses");
     r = read_heaps(cache);
     return r < 0 ? r : read_codelets(cache);
 }

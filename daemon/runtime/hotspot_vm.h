@@ -28,7 +28,8 @@ enum { HOTSPOT_SYMBOLS(X) N_HOTSPOT_SYMBOLS };
 
 /* The offsets of fields, the addresses of static fields and the sizes of types. */
 typedef struct {
-    Word version_at, heaps_at, interpreter_at, call_stub_return_at;
+    Word version_at, heaps_at, interpreter_at, call_stub_return_at, counters_at;
+    Word counters_first, counter_length, counter_name, counter_value;
     Word array_length, array_data;
     Word heap_memory, heap_map, heap_shift, space_low, space_limit, block_used, block_size;
     Word queue_buffer, queue_end, codelet_length, codelet_description, codelet_size;
@@ -37,7 +38,7 @@ typedef struct {
     Word nmethod_metadata, nmethod_points, nmethod_points_end, nmethod_entry, nmethod_id;
     Word nmethod_size, point_pc, point_scope, point_size;
     Word method_const, const_pool, const_words, const_flags, const_code_length, const_name;
-    Word const_size, pool_holder, pool_source_file, pool_size, class_name;
+    Word const_size, pool_holder, pool_source_file, pool_size, class_name, class_flags;
     Word symbol_length, symbol_body;
 } HotspotLayout;
 
@@ -71,6 +72,7 @@ typedef struct {
     unsigned n_heaps;
     GArray *codelets; /* By address. NULL until the VM has started. */
     Word call_stub_return;
+    Word unloaded_at; /* Of the count of unloaded classes; 0 with -XX:-UsePerfData. */
 } HotspotVm;
 
 /* -EAGAIN while the VM is starting. -ENOTSUP if it is of an unknown kind: `version` is then set, if

@@ -126,7 +126,7 @@ static void add_shared(Walker *walker, NamedFrame *frame) {
 }
 
 static void add_interpreted(Walker *walker, const HotspotMethod *method, int32_t index) {
-    bool is_sure = method && walker->run->time >= method->replaced_at - HOTSPOT_REUSE_TIME;
+    bool is_sure = method && hotspot_method_was_there(walker->code, method);
     add(walker, is_sure ? hotspot_frame_of(walker->vm, IMAGE_INTERPRETED, method, index) : NULL);
 }
 
@@ -149,7 +149,7 @@ static bool step_stub(Walker *walker, const HotspotBlob *blob, Callers *callers)
     Place place = walker->place;
     bool has_size = blob->frame_size > 0;
     bool called_java = walker->callee == CALLEE_JAVA;
-    add_shared(walker, blob->whole);
+    add_shared(walker, hotspot_code_whole(walker->code, blob));
     if (has_size)
         callers_add(callers, place_above(walker->stack, place.sp + blob->frame_size));
     if (blob->kind == BLOB_STUB)
@@ -179,11 +179,11 @@ static bool step_whole_frame(Walker *walker, const HotspotBlob *blob) {
 
 static bool step_compiled(Walker *walker, const Found *found) {
     const HotspotBlob *blob = found->blob;
-    bool was_there = hotspot_code_was_there(walker->code, blob);
+    Presence presence = hotspot_blob_presence(walker->code, blob);
     /* Code that was first seen long after the sample must fit both its callee and its caller. */
-    bool may_fit = !blob->replaced_at && (found->site.is_recorded || blob->kind != BLOB_JAVA);
-    bool stepped = (was_there || may_fit) && step_whole_frame(walker, blob);
-    add_shared(walker, was_there || stepped ? found->site.frame : NULL);
+    bool may_fit = presence == LIKELY_THERE && (found->site.is_recorded || blob->kind != BLOB_JAVA);
+    bool stepped = (presence == WAS_THERE || may_fit) && step_whole_frame(walker, blob);
+    add_shared(walker, presence == WAS_THERE || stepped ? found->site.frame : NULL);
     return stepped;
 }
 
@@ -252,7 +252,7 @@ static bool step_leaf(Walker *walker) {
         return step_interpreted_leaf(walker, &leaf, codelet);
     const HotspotBlob *blob = hotspot_code_blob(walker->code, pc);
     if (!blob || pc < blob->code || pc >= blob->code_end ||
-        !hotspot_code_was_there(walker->code, blob)) {
+        hotspot_blob_presence(walker->code, blob) != WAS_THERE) {
         add(walker, NULL);
         return false;
     }
@@ -263,7 +263,7 @@ static bool step_leaf(Walker *walker) {
     }
     hotspot_callers_of_compiled(&leaf, blob, &callers);
     if (callers.count > 0) {
-        add_shared(walker, blob->whole);
+        add_shared(walker, hotspot_code_whole(walker->code, blob));
         return choose(walker, &callers, CALLEE_JAVA, true);
     }
     add_shared(walker, hotspot_code_site(walker->code, blob, pc, false).frame);
