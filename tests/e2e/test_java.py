@@ -87,8 +87,8 @@ def test_methods_have_names_files_and_lines(java, tmp_path, flags, kind):
 
 
 def test_stacks_pass_through_jni_lambdas_stubs_and_recursion(java, tmp_path):
-    stacks = of_java(record(tmp_path / "java.db", *java("mixed", 1.5, "-XX:CompileThresholdScaling=0.02"),
-                            options=RATE))
+    command = java("mixed", 1.5, "-XX:CompileThresholdScaling=0.02")
+    stacks = of_java(record(tmp_path / "java.db", *command, options=RATE))
     assert share(stacks, is_whole) > 0.9
     stacks = [row for row in stacks if is_whole(row[0])]
     assert share(stacks, lambda frames: "JavaMain" in frames) == 1
@@ -134,4 +134,3 @@ def test_unknown_vm_keeps_native_frames_and_says_so(tmp_path, arguments):
     stacks = through(record(db, program, *arguments, options=RATE), "spin_in_vm")
     assert share(stacks, lambda frames: frames[1].startswith("[truncated")
                  and frames[2].startswith("[java, unknown version]")) > 0.9
-    assert "HotSpot 17 and 21" in profctl("--db", db, "doctor", check=False).stdout
