@@ -38,7 +38,6 @@ tests_unit_store_upkeep_test_SOURCES = tests/unit/store_upkeep_test.c $(STORE_FI
 tests_unit_store_upkeep_test_LDADD = $(STORAGE_LAYER) $(CMOCKA_LIBS)
 tests_unit_store_faults_test_SOURCES = tests/unit/store_faults_test.c $(STORE_FIXTURE)
 tests_unit_store_faults_test_LDADD = $(STORAGE_LAYER) $(CMOCKA_LIBS)
-tests_unit_store_upkeep_test_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_DIR='"$(abs_top_srcdir)"'
 
 check_PROGRAMS += tests/bench/generate_history
 tests_bench_generate_history_SOURCES = tests/bench/generate_history.c

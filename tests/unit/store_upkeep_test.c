@@ -322,10 +322,13 @@ static void better_names_reach_all_of_the_history(void **state) {
 static void the_committed_history_still_reads(void **state) {
     g_autoptr(Model) model = model_new();
     write_three_hours(*state, model);
-    assert_holds(SOURCE_DIR "/tests/data/format-1.db", model);
+    /* `make check` sets this; by hand, run it from the top of the tree. */
+    g_autofree char *committed =
+        g_build_filename(g_getenv("srcdir") ?: ".", "tests/data/format-1.db", NULL);
+    assert_holds(committed, model);
     Selection top = {0, SELECTION_LATEST, .detail = DETAIL_FUNCTIONS};
     g_autofree char *expected = describe_totals(*state, &top);
-    g_autofree char *actual = describe_totals(SOURCE_DIR "/tests/data/format-1.db", &top);
+    g_autofree char *actual = describe_totals(committed, &top);
     assert_string_equal(actual, expected);
 }
 
