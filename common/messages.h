@@ -62,6 +62,7 @@ typedef enum {
     /* To "profd --record DB", which is started as a helper that keeps its privileges, after
      * MESSAGE_CONFIGURE. A JSON object: "frequency", and optionally "duration", "pid", "tree_root"
      * (what that process starts from now on), "unit", "cgroup", "cpus" (a list such as "0-3"),
+     * "scratch" (DB's directory, removed with it if the channel closes early),
      * "accounts" (run the helpers under their own) and "events": [NAME, or for a uprobe or USDT
      * probe {"name", "file", "places": [[OFFSET, SEMAPHORE]]}].
      *

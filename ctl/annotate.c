@@ -2,6 +2,7 @@
 #include "common/text.h"
 #include "ctl/ask.h"
 #include "ctl/import.h"
+#include "ctl/output_file.h"
 #include "ctl/rows.h"
 #include "ctl/source_file.h"
 
@@ -23,6 +24,8 @@ static Answer *make_listing(const Invocation *invocation, const json_t *reply) {
 }
 
 static int run_annotate(const Invocation *invocation, GError **error) {
+    if (is_same_file(invocation_get(invocation, "output"), invocation->db))
+        return fail(error, EINVAL, "-o: %s is the file being read", invocation->db);
     int format = rows_format(invocation, error);
     g_autoptr(ScratchDb) db = NULL;
     int r = format >= 0 && invocation->db ? scratch_db_open(invocation->db, &db, error) : format;

@@ -5,11 +5,20 @@
 #include <pwd.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/error.h"
 #include "common/fd.h"
+
+static struct rlimit given_file_limit;
+
+void launch_raise_own_file_limit(void) {
+    if (getrlimit(RLIMIT_NOFILE, &given_file_limit) == 0)
+        setrlimit(RLIMIT_NOFILE,
+                  &(struct rlimit){given_file_limit.rlim_max, given_file_limit.rlim_max});
+}
 
 static int become_invoking_user(void) {
     const char *uid_text = g_getenv("SUDO_UID"), *gid_text = g_getenv("SUDO_GID");
@@ -42,6 +51,8 @@ int launch_command(char **argv, pid_t *ret, GError **error) {
         sigemptyset(&none);
         sigprocmask(SIG_SETMASK, &none, NULL);
         signal(SIGPIPE, SIG_DFL);
+        if (given_file_limit.rlim_max)
+            setrlimit(RLIMIT_NOFILE, &given_file_limit);
         if (become_invoking_user() == 0)
             execvp(argv[0], argv);
         _exit(write(writer, &(int){errno}, sizeof(int)) < 0);

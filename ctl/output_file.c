@@ -50,6 +50,21 @@ int output_file_open(const char *path, mode_t mode, OutputFile **ret, GError **e
     return 0;
 }
 
+bool is_same_file(const char *first, const char *second) {
+    struct stat a, b;
+    return first && second && stat(first, &a) == 0 && stat(second, &b) == 0 && S_ISREG(a.st_mode) &&
+           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+int output_file_check(const char *path, GError **error) {
+    struct stat status;
+    /* Opening would empty a link's file, and closing would end a pipe's reader. */
+    if (path && lstat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
+        return 0;
+    g_autoptr(OutputFile) file = NULL;
+    return output_file_open(path, 0600, &file, error);
+}
+
 int output_file_write(OutputFile *file, const void *data, size_t size, GError **error) {
     for (size_t done = 0; done < size;) {
         ssize_t n = TEMP_FAILURE_RETRY(write(file->fd, (const char *)data + done, size - done));

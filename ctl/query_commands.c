@@ -2,12 +2,12 @@
 
 #include <stdio.h>
 #include <sys/ioctl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/error.h"
 #include "ctl/ask.h"
 #include "ctl/import.h"
+#include "ctl/output_file.h"
 
 /* One allocation, so that the Command's pointers into it need no freeing. */
 typedef struct {
@@ -37,12 +37,6 @@ static GPtrArray *collect_parameters(const Invocation *invocation, const QueryCo
     }
     g_ptr_array_add(pairs, NULL);
     return pairs;
-}
-
-static bool is_same_file(const char *first, const char *second) {
-    struct stat a, b;
-    return first && second && stat(first, &a) == 0 && stat(second, &b) == 0 && S_ISREG(a.st_mode) &&
-           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
 static int choose_format(const Invocation *invocation, const QueryCommand *query, GError **error) {

@@ -8,7 +8,7 @@ static int record(const Invocation *invocation, GError **error) {
     int r;
     if ((r = target_read(invocation, &target, error)) < 0 ||
         (r = recording_new(invocation, 0, &recording, error)) < 0 ||
-        (r = recording_open_output(recording, error)) < 0)
+        (r = recording_check_output(recording, error)) < 0)
         return r;
     return recorder_run(recording, &target, error);
 }

@@ -46,11 +46,12 @@ static int describe_job(const Recorder *recorder, json_t **ret, GError **error) 
     json_t *events = json_array();
     for (unsigned i = 0; i < recording->events->len; i++)
         json_array_append_new(events, describe_event(recording->events->pdata[i]));
-    *ret = json_pack("{s:I, s:I, s:o, s:o*, s:o*, s:s*, s:s*, s:s*}", "frequency",
+    *ret = json_pack("{s:I, s:I, s:o, s:o*, s:o*, s:s*, s:s*, s:s*, s:s}", "frequency",
                      (json_int_t)recording->frequency, "duration", (json_int_t)recording->duration,
                      "events", events, "pid", target->pid ? json_integer(target->pid) : NULL,
                      "tree_root", target->only_command ? json_integer(getpid()) : NULL, "unit",
-                     target->unit, "cgroup", target->cgroup, "cpus", target->cpus);
+                     target->unit, "cgroup", target->cgroup, "cpus", target->cpus, "scratch",
+                     recording->directory);
     return *ret ? 0 : fail(error, EINVAL, "the target's name is not UTF-8");
 }
 

@@ -14,6 +14,7 @@
 #include "common/quantity.h"
 #include "common/text.h"
 #include "ctl/ask.h"
+#include "ctl/output_file.h"
 #include "ctl/probe.h"
 #include "ctl/rows.h"
 
@@ -64,19 +65,17 @@ static char *unused_name(void) {
     return name;
 }
 
-int recording_open_output(Recording *recording, GError **error) {
-    const char *path = invocation_get(recording->invocation, "output");
-    bool by_default = !path && !invocation_get(recording->invocation, "format");
-    int format = ask_format(recording->invocation, FORMAT_TABLE, error);
-    if (format < 0)
-        return format;
-    recording->shows_answer = format != FORMAT_DB;
-    g_autofree char *default_name = by_default ? unused_name() : NULL;
-    g_autoptr(OutputFile) file = NULL;
-    int r = output_file_open(by_default ? default_name : path, 0640, &file, error);
-    if (r >= 0 && (by_default || format == FORMAT_DB))
-        recording->saved = g_steal_pointer(&file);
-    return r;
+static bool has_output_option(const Recording *recording) {
+    return invocation_get(recording->invocation, "output") ||
+           invocation_get(recording->invocation, "format");
+}
+
+int recording_check_output(const Recording *recording, GError **error) {
+    int r = ask_format(recording->invocation, FORMAT_TABLE, error);
+    g_autofree char *path = has_output_option(recording)
+                                ? g_strdup(invocation_get(recording->invocation, "output"))
+                                : unused_name();
+    return r < 0 ? r : output_file_check(path, error);
 }
 
 int recording_new(const Invocation *invocation, int64_t default_duration, Recording **ret,
@@ -122,7 +121,6 @@ void recording_free(Recording *recording) {
     recording_erase_progress(recording);
     if (recording->directory)
         remove_tree(recording->directory);
-    output_file_free(recording->saved);
     fd_clear(&recording->signals);
     g_clear_pointer(&recording->events, g_ptr_array_unref);
     g_free(recording->directory);
@@ -238,27 +236,28 @@ void recording_summarize(Recording *recording, const json_t *summary) {
         explain_few_samples(recording, summary);
 }
 
-static int save(Recording *recording, GError **error) {
-    g_autoptr(GMappedFile) file = g_mapped_file_new(recording->db, FALSE, error);
-    if (!file)
-        return -EIO;
-    int r = output_file_write(recording->saved, g_mapped_file_get_contents(file),
-                              g_mapped_file_get_length(file), error);
-    return r < 0 ? r : output_file_commit(recording->saved, error);
+static int save(const Recording *recording, const char *path, GError **error) {
+    g_autoptr(GMappedFile) db = g_mapped_file_new(recording->db, FALSE, error);
+    g_autoptr(OutputFile) file = NULL;
+    int r = db ? output_file_open(path, 0640, &file, error) : -EIO;
+    if (r >= 0)
+        r = output_file_write(file, g_mapped_file_get_contents(db), g_mapped_file_get_length(db),
+                              error);
+    return r < 0 ? r : output_file_commit(file, error);
 }
 
 int recording_deliver(Recording *recording, GError **error) {
-    /* Another recording may have taken the default name meanwhile. */
-    if (recording->saved && recording->shows_answer) {
-        g_clear_pointer(&recording->saved, output_file_free);
-        if (recording_open_output(recording, error) < 0)
-            return -EIO;
-    }
-    int r = recording->saved ? save(recording, error) : 0;
-    if (r >= 0 && recording->shows_answer)
-        r = ask_show_recording(recording->invocation, recording->db, error);
-    if (r >= 0 && recording->saved && recording->saved->path)
-        say("Saved %s. Next: profctl --db %s flame -o flame.svg", recording->saved->path,
-            recording->saved->path);
+    const Invocation *invocation = recording->invocation;
+    bool is_asked_for = ask_format(invocation, FORMAT_TABLE, NULL) == FORMAT_DB;
+    if (has_output_option(recording) && !is_asked_for)
+        return ask_show_recording(invocation, recording->db, error);
+    g_autofree char *path =
+        is_asked_for ? g_strdup(invocation_get(invocation, "output")) : unused_name();
+    int r = save(recording, path, error);
+    if (r >= 0 && !is_asked_for)
+        r = ask_show_recording(invocation, recording->db, error);
+    if (r >= 0 && path && !g_str_equal(path, "-"))
+        say("Saved %s. Next: profctl report %s, or profctl --db %s flame -o flame.svg", path, path,
+            path);
     return r;
 }

@@ -6,7 +6,6 @@
 
 #include "common/event.h"
 #include "ctl/command.h"
-#include "ctl/output_file.h"
 
 extern const Parameter sampling_options[];
 
@@ -16,8 +15,6 @@ typedef struct {
     GPtrArray *events;           /* Of Event; none means CPU time. */
 
     char *directory, *db; /* Private, and removed afterwards. */
-    OutputFile *saved;    /* Where the recording itself goes, if anywhere. */
-    bool shows_answer;
 
     int signals; /* A signalfd of SIGINT, SIGTERM, SIGHUP and SIGCHLD. */
     int64_t started;
@@ -31,7 +28,7 @@ void recording_free(Recording *recording);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Recording, recording_free)
 
 /* Before sampling, so that a mistake shows before any time is spent. */
-int recording_open_output(Recording *recording, GError **error);
+int recording_check_output(const Recording *recording, GError **error);
 
 /* Says what is being recorded, and starts the clock. */
 void recording_announce(Recording *recording, const char *target, const char *until);

@@ -120,7 +120,7 @@ static int take_snapshot(const Invocation *invocation, GError **error) {
     int r;
     if ((r = parse_pid(invocation->arguments[0], &target.pid, error)) < 0 ||
         (r = recording_new(invocation, DEFAULT_DURATION, &recording, error)) < 0 ||
-        (r = recording_open_output(recording, error)) < 0)
+        (r = recording_check_output(recording, error)) < 0)
         return r;
     if (invocation->host || daemon_offers(recording->events)) {
         r = ask_daemon(recording, target.pid, error);

@@ -3,6 +3,8 @@
 
 #include "common/clock.h"
 #include "ctl/counters.h"
+#include "ctl/launch.h"
+#include "ctl/output_file.h"
 #include "ctl/preset.h"
 #include "ctl/probe.h"
 #include "ctl/recorder.h"
@@ -43,14 +45,13 @@ static int open_counters(void *userdata, GError **error) {
         if (r < 0 && !(stat->by_default && event->kind == EVENT_HARDWARE))
             return r;
         g_clear_error(error);
-        lacks_hardware |= r < 0;
+        lacks_hardware |= stat->by_default && event->kind == EVENT_HARDWARE && !counter;
         if (counter)
             g_ptr_array_add(stat->counters, counter);
     }
     if (lacks_hardware)
         json_array_append_new(
-            stat->notes,
-            json_string("Hardware counters that this machine does not show are left out."));
+            stat->notes, json_string("Hardware counters that are not available are left out."));
     return 0;
 }
 
@@ -183,10 +184,9 @@ static int count_events(const Invocation *invocation, GError **error) {
         (r = rows_format(invocation, error)) < 0 ||
         (r = recording_new(invocation, 0, &recording, error)) < 0)
         return r;
-    g_autoptr(OutputFile) trial = NULL;
-    if ((r = output_file_open(invocation_get(invocation, "output"), 0666, &trial, error)) < 0)
+    if ((r = output_file_check(invocation_get(invocation, "output"), error)) < 0)
         return r;
-    g_clear_pointer(&trial, output_file_free);
+    launch_raise_own_file_limit();
 
     g_autoptr(GPtrArray) events = NULL;
     g_autoptr(GPtrArray) counters = g_ptr_array_new_with_free_func((GDestroyNotify)counter_free);

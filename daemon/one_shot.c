@@ -20,7 +20,7 @@ typedef struct {
     const Config *config;
     json_t *job;
     CaptureSettings target;
-    bool must_stop;
+    bool must_stop, is_abandoned;
     json_t *notes;
 } OneShot;
 
@@ -138,8 +138,9 @@ static void announce(OneShot *shot, const CaptureFacts *facts) {
 }
 
 static void on_message(const Message *message, void *userdata) {
-    if (!message || message->type == MESSAGE_STOP)
-        ((OneShot *)userdata)->must_stop = true;
+    OneShot *shot = userdata;
+    shot->is_abandoned |= !message;
+    shot->must_stop |= !message || message->type == MESSAGE_STOP;
 }
 
 static int on_signal(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata) {
@@ -250,6 +251,8 @@ int one_shot_run(const char *db) {
                                                       strlen(error->message), -1}) < 0)
         log_error("%s", error->message);
     channel_flush(shot.channel, FLUSH_TIMEOUT_MS);
+    if (shot.is_abandoned && text_in(shot.job, "scratch") && unlink(db) == 0)
+        rmdir(text_in(shot.job, "scratch"));
     channel_free(shot.channel);
     sd_event_unref(loop);
     json_decref(shot.job);

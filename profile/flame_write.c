@@ -156,35 +156,87 @@ static void append_colour(const Flame *flame, uint32_t number, GString *out) {
     g_string_append_printf(out, "#%06x", colours[kind] + shade);
 }
 
-static void append_box(const Flame *flame, CallVisit visit, double x, double width, int y,
-                       GString *out) {
-    const CallNode *node = call_node(flame->tree, visit.node);
-    double weight = (double)node->total[CALL_CURRENT].weight;
+/* Most boxes share their name and their weight with others, so each is put into words once. */
+typedef struct {
+    GHashTable *titles;  /* By symbol. */
+    GHashTable *amounts; /* By weight. */
+} Phrases;
+
+static const char *title_of(const Flame *flame, Phrases *phrases, uint32_t node) {
+    void *key = GUINT_TO_POINTER(call_node(flame->tree, node)->symbol);
+    char *title = g_hash_table_lookup(phrases->titles, key);
+    if (title)
+        return title;
+    g_autofree char *name = text_printable(call_name(flame->tree, node));
+    GString *text = g_string_new(NULL);
+    append_xml(text, name, -1);
+    g_string_append(text, call_kind(flame->tree, node) == KIND_KERNEL ? "_[k]" : "");
+    g_hash_table_insert(phrases->titles, key, title = g_string_free(text, FALSE));
+    return title;
+}
+
+static const char *amount_of(const Flame *flame, Phrases *phrases, uint32_t node) {
+    uint64_t *weight = &call_node(flame->tree, node)->total[CALL_CURRENT].weight;
+    char *amount = g_hash_table_lookup(phrases->amounts, weight);
+    if (amount)
+        return amount;
     double all = (double)call_node(flame->tree, CALL_ROOT)->total[CALL_CURRENT].weight;
-    g_autofree char *name = text_printable(call_name(flame->tree, visit.node));
-    g_autofree char *amount = wording_weight(flame->profile, weight);
-    g_string_append_printf(out, "<g data-depth=\"%u\"><title>", visit.depth);
-    append_xml(out, name, -1);
-    g_string_append(out, call_kind(flame->tree, visit.node) == KIND_KERNEL ? "_[k] (" : " (");
-    append_xml(out, amount, -1);
-    g_string_append_printf(out, ", %.2f%%", all > 0 ? 100 * weight / all : 0);
-    double before = (double)node->total[CALL_BASE].weight * flame->base_scale;
-    if (before > 0)
-        g_string_append_printf(out, "; %+.1f%% on the baseline", 100 * (weight - before) / before);
-    else if (flame->base_scale > 0)
-        g_string_append(out, "; new");
-    g_string_append_printf(
-        out, ")</title><rect x=\"%.3f\" y=\"%d\" width=\"%.3f\" height=\"%d\" fill=\"", x, y, width,
-        ROW - 1);
-    append_colour(flame, visit.node, out);
-    g_string_append_printf(out, "\"/><text x=\"%.1f\" y=\"%d\">", x + 3, y + ROW - 5);
-    long room = (long)((width - 4) / LETTER_WIDTH);
+    g_autofree char *words = wording_weight(flame->profile, (double)*weight);
+    GString *text = g_string_new(" (");
+    append_xml(text, words, -1);
+    g_string_append_printf(text, ", %.2f%%", all > 0 ? 100 * (double)*weight / all : 0);
+    g_hash_table_insert(phrases->amounts, weight, amount = g_string_free(text, FALSE));
+    return amount;
+}
+
+/* `before`, then a number that is not negative, with at most three decimals. */
+static void append_pixels(GString *out, const char *before, double pixels) {
+    uint64_t thousandths = (uint64_t)llround(MAX(pixels, 0) * 1000);
+    g_string_append(out, before);
+    wording_append_integer(out, thousandths / 1000);
+    if (thousandths % 1000 == 0)
+        return;
+    size_t point = out->len;
+    wording_append_integer(out, 1000 + thousandths % 1000);
+    out->str[point] = '.';
+}
+
+static void append_label(const char *raw, long room, GString *out) {
+    g_autofree char *name = text_printable(raw);
     if (g_utf8_strlen(name, -1) <= room) {
         append_xml(out, name, -1);
     } else if (room >= 3) {
         append_xml(out, name, g_utf8_offset_to_pointer(name, room - 1) - name);
         g_string_append(out, "…");
     }
+}
+
+static void append_box(const Flame *flame, Phrases *phrases, CallVisit visit, double x,
+                       double width, int y, GString *out) {
+    const CallNode *node = call_node(flame->tree, visit.node);
+    double weight = (double)node->total[CALL_CURRENT].weight;
+    g_string_append(out, "<g data-depth=\"");
+    wording_append_integer(out, visit.depth);
+    g_string_append(out, "\"><title>");
+    g_string_append(out, title_of(flame, phrases, visit.node));
+    g_string_append(out, amount_of(flame, phrases, visit.node));
+    double before = (double)node->total[CALL_BASE].weight * flame->base_scale;
+    if (before > 0)
+        g_string_append_printf(out, "; %+.1f%% on the baseline", 100 * (weight - before) / before);
+    else if (flame->base_scale > 0)
+        g_string_append(out, "; new");
+    append_pixels(out, ")</title><rect x=\"", x);
+    append_pixels(out, "\" y=\"", y);
+    append_pixels(out, "\" width=\"", width);
+    append_pixels(out, "\" height=\"", ROW - 1);
+    g_string_append(out, "\" fill=\"");
+    append_colour(flame, visit.node, out);
+    append_pixels(out, "\"/><text x=\"", round(x + 3));
+    append_pixels(out, "\" y=\"", y + ROW - 5);
+    g_string_append(out, "\">");
+    long room = (long)((width - 4) / LETTER_WIDTH);
+    if (room > 0)
+        append_label(call_name(flame->tree, visit.node), room, out);
     g_string_append(out, "</text></g>\n");
 }
 
@@ -220,6 +272,10 @@ static int append_header(const Flame *flame, int graph_height, GString *out) {
 }
 
 void flame_write_svg(const Flame *flame, GString *out) {
+    g_autoptr(GHashTable) titles = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_autoptr(GHashTable) amounts =
+        g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
+    Phrases phrases = {titles, amounts};
     g_autofree double *sizes = measure(flame);
     double scale = (WIDTH - 2 * MARGIN) / MAX(sizes[CALL_ROOT], 1);
     g_autoptr(GArray) order =
@@ -239,7 +295,7 @@ void flame_write_svg(const Flame *flame, GString *out) {
         uint32_t depth = visits[i].depth;
         double x = next_x[depth + 1] = next_x[depth], width = sizes[visits[i].node] * scale;
         next_x[depth] += width;
-        append_box(flame, visits[i], x, width,
+        append_box(flame, &phrases, visits[i], x, width,
                    top + ROW * (int)(flame->inverted ? depth : deepest - depth), out);
     }
     g_string_append_printf(out, "</g>\n<script><![CDATA[\n%s]]></script>\n</svg>\n", script);

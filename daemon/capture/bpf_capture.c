@@ -240,7 +240,8 @@ void bpf_capture_report_counts(BpfCapture *bpf, bool all, const CaptureSink *sin
     for (bool more = bpf_map_get_next_key(map, NULL, &next) == 0; more;) {
         key = next;
         more = bpf_map_get_next_key(map, &key, &next) == 0;
-        if ((!all && kill((pid_t)key.tid, 0) == 0) || bpf_map_lookup_elem(map, &key, &tally) < 0)
+        if ((!all && (kill((pid_t)key.tid, 0) == 0 || errno != ESRCH)) ||
+            bpf_map_lookup_elem(map, &key, &tally) < 0)
             continue;
         bpf_map_delete_elem(map, &key);
         Sample sample = {.time = (int64_t)tally.last_time ?: clock_now(CLOCK_MONOTONIC),

@@ -62,6 +62,7 @@ def test_probes_leave_nothing_after_sigkill(shop, db, cgroup):
         process.communicate(timeout=60)
         assert process.returncode != 0
         wait_for(lambda: state() == b"0 0\n", "the probes to go")
+        wait_for(lambda: not list(db.parent.iterdir()), "the files to go")
 
 
 @pytest.mark.parametrize("event, listed", [("syscalls:sys_enter_write",) * 2,

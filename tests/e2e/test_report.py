@@ -68,7 +68,7 @@ class Terminal:
     def start(self, *args):
         command = shlex.join(map(str, [BUILD / "profctl", *args]))
         self.tmux("new-session", "-d", "-x", "120", "-y", "30",
-                  f"LC_ALL=C.UTF-8 {command}; echo status $?; read x")
+                  f"trap : INT; LC_ALL=C.UTF-8 {command}; echo status $?; read x")
 
     def press(self, *keys, expect):
         """Gives the screen once the pattern is on it."""
@@ -115,6 +115,14 @@ def test_report_and_annotate_ask_a_daemon(start_daemon, cgroup, shares, terminal
     terminal.press("Enter", "f", "s", expect=r"^Source[\s\S]*heavy line")
     terminal.press("C-c", expect="status 0")
     assert "heavy line" in daemon.ctl("annotate", "five").stdout
+
+
+def test_record_shows_progress_until_ctrl_c(cgroup, shares, terminal, tmp_path):
+    child = cgroup.start(shares, 600)
+    terminal.start("record", "--pid", child.pid, "--duration", "1m", "-o", tmp_path / "out.svg")
+    terminal.press(expect=r"^\[[#-]+\] (?!0\.[0-2])[\d.]+ s  Ctrl-C stops")
+    assert "Ctrl-C stops" not in terminal.press("C-c", expect=r"0 lost[\s\S]*status 0")
+    assert "<title>two" in (tmp_path / "out.svg").read_text()
 
 
 def test_report_needs_a_terminal(db):
