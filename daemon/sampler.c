@@ -130,7 +130,7 @@ static void describe_events(Sampler *sampler, Chunk *chunk, const CaptureLosses 
         const Event *event = g_ptr_array_index(sampler->target.events, i);
         ChunkEvent row = {.name = chunk_add_text(chunk, event->name),
                           .unit = event_is_time(event) ? UNIT_NANOSECONDS : UNIT_COUNT,
-                          .period = event_is_time(event) ? SECOND / sampler->target.frequency : 1,
+                          .period = event_is_time(event) ? capture_period(&sampler->target) : 1,
                           .lost_weight = losses->weight[i],
                           .kernel_weight = event->kind == EVENT_TIMER ? cpu_time : 0};
         table_intern(&chunk->events, &row);

@@ -51,7 +51,7 @@ static void configure(struct capture_bpf *program, const CaptureSettings *settin
     bool off_cpu = events_of_kind(settings, EVENT_OFF_CPU, EVENT_WALL);
     *program->rodata = (struct capture_bpf__rodata){
         .stack_limit = MIN(settings->stack_size, (BPF_MAX_PAGES - 2) * (size_t)BPF_PAGE_SIZE),
-        .frequency = settings->frequency,
+        .period = capture_period(settings),
         .wake_threshold = ring_size / 4,
         .opened_at = clock_now(CLOCK_MONOTONIC),
         .target_pid = settings->pid,

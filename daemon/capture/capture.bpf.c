@@ -18,7 +18,7 @@ enum { RED_ZONE = 128, MAX_CGROUP_DEPTH = 32, STRIDE_WINDOWS_PER_SECOND = 100, F
 #define THREAD_STACK_REACH (64ULL << 20)
 #define NS_PER_SECOND 1000000000ULL
 
-const volatile __u32 stack_limit, frequency;
+const volatile __u32 stack_limit, period;
 const volatile __u64 wake_threshold, opened_at;
 const volatile __u32 target_pid, tree_root;
 const volatile __u64 target_cgroup;
@@ -237,7 +237,7 @@ static __always_inline __u64 tally_occurrence(struct bpf_tally *tally) {
     __u64 now = bpf_ktime_get_ns(), elapsed = now - tally->window_start;
     if (tally->window_count >= FREE_STACKS * tally->stride ||
         elapsed > NS_PER_SECOND / STRIDE_WINDOWS_PER_SECOND) {
-        tally->stride = 1 + tally->window_count * (NS_PER_SECOND / frequency) / (elapsed + 1);
+        tally->stride = 1 + tally->window_count * period / (elapsed + 1);
         tally->window_start = now;
         tally->window_count = 0;
     }
@@ -315,8 +315,7 @@ int on_thread_exit(void *context) {
 SEC("perf_event")
 int on_overflow(struct bpf_perf_event_data *context) {
     __u32 event = bpf_get_attach_cookie(context);
-    on_event(context, event,
-             timer_events >> event & 1 ? NS_PER_SECOND / frequency : context->sample_period);
+    on_event(context, event, timer_events >> event & 1 ? period : context->sample_period);
     return 0;
 }
 
@@ -334,7 +333,7 @@ int on_probe(void *context) {
 }
 
 static __always_inline void stamp(struct task_struct *task) {
-    struct blocking first = {.unreported = bpf_get_prandom_u32() % (NS_PER_SECOND / frequency)};
+    struct blocking first = {.unreported = bpf_get_prandom_u32() % period};
     struct blocking *blocking =
         bpf_task_storage_get(&blockings, task, &first, BPF_LOCAL_STORAGE_GET_F_CREATE);
     if (blocking)
@@ -350,8 +349,8 @@ static __always_inline bool report_blocking(void *context, struct task_struct *t
         return false;
     __u64 now = bpf_ktime_get_ns(), total = blocking->unreported + now - since;
     blocking->since = is_current ? 0 : now;
-    blocking->unreported = total % (NS_PER_SECOND / frequency);
-    __u64 weight = total - total % (NS_PER_SECOND / frequency);
+    blocking->unreported = total % period;
+    __u64 weight = total - total % period;
     if (weight && !emit(context, task, is_current ? RESUMING : BLOCKED, off_cpu_events, weight))
         count_lost(off_cpu_events, weight);
     return weight != 0;

@@ -232,7 +232,7 @@ static void probe_user_stacks(Capture *capture) {
 static struct perf_event_attr sampling_attr(const Capture *capture, const Event *event) {
     struct perf_event_attr attr = {.disabled = 1};
     if (event_is_time(event)) {
-        attr.sample_period = SECOND / capture->settings.frequency;
+        attr.sample_period = capture_period(&capture->settings);
     } else if (event->kind >= EVENT_SOFTWARE && capture->bpf) {
         attr.sample_period = 1;
     } else {

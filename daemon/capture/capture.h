@@ -20,6 +20,15 @@ typedef struct {
     uint32_t tree_root; /* What this process starts from now on, but not itself. */
 } CaptureSettings;
 
+/* The time between samples, and so the weight of one. At a whole number of hertz, work that runs
+ * once a second would be sampled every time or never, for days. So a history's rate is a third of a
+ * percent higher: at 19 Hz, that moves the samples by the golden ratio of a period in each bucket.
+ */
+static inline int64_t capture_period(const CaptureSettings *settings) {
+    const double drift = settings->is_recording ? 1 : 1 + 0.618034 / (19 * CHUNK_BUCKET_SECONDS);
+    return (int64_t)((double)SECOND / ((double)settings->frequency * drift));
+}
+
 typedef struct {
     sd_event *loop;
     Tracker *tracker;

@@ -24,9 +24,9 @@ static uint32_t living_relative(const Process *process, const Tracker *tracker) 
     return 0;
 }
 
-static void find_start(Process *process, const Sample *sample, bool is_alive) {
+static void find_start(Process *process, const Sample *sample, uint32_t relative) {
     ProcStat stat;
-    if (is_alive && proc_stat(process->pid, &stat)) {
+    if (relative == process->pid && proc_stat(process->pid, &stat)) {
         process->start_ticks = stat.start_ticks;
         process->parent_pid = process->parent_pid ? process->parent_pid : stat.parent;
         /* /proc adds a kernel worker's present task to its name. */
@@ -38,6 +38,9 @@ static void find_start(Process *process, const Sample *sample, bool is_alive) {
     }
     if (!*process->comm)
         g_strlcpy(process->comm, process->pid == 0 ? "swapper" : sample->thread, COMM_SIZE);
+    /* It has had no exec record, so it kept the name that it was forked with. */
+    if (!*process->comm)
+        g_strlcpy(process->comm, proc_stat(relative, &stat) ? stat.comm : "[exited]", COMM_SIZE);
 }
 
 static Attribution *find_attribution(const Process *process, uint32_t relative,
@@ -71,7 +74,7 @@ void process_describe(Process *process, const Sample *sample, Tracker *tracker,
     process->described_at = sample->time;
     process->cgroup_id = sample->cgroup_id;
     if (is_first)
-        find_start(process, sample, is_alive);
+        find_start(process, sample, relative);
     if (!is_first && !is_alive && !shows_cgroup)
         return;
     if (!shows_user && (is_alive || is_first))

@@ -4,9 +4,11 @@
 
 /* Further than this from the copy, an address is on another stack. */
 enum { MAX_FRAME_SIZE = 16 << 20 };
+/* Beneath the stack pointer; plain capture leaves it out. */
+enum { RED_ZONE = 128 };
 
 static StackEnd why_unreadable(const Stack *stack, Word address) {
-    if (stack->start == stack->end)
+    if (stack->start == stack->end || stack->start - address - 1 < RED_ZONE)
         return STACK_CUT_UNREADABLE;
     if (address < stack->end - sizeof(Word) || address - stack->start > MAX_FRAME_SIZE)
         return STACK_CUT_BAD_FRAME;

@@ -78,7 +78,7 @@ class Perf:
         self.data = Path(directory) / f"{call_graph}.data"
         self.data.unlink(missing_ok=True)
         self.process = subprocess.Popen(
-            ["perf", "record", "-q", "--no-buildid", "-a", "-e", "cpu-clock", "-F", str(frequency), "-G",
+            ["perf", "record", "-q", "--no-buildid", "--no-bpf-event", "-a", "-e", "cpu-clock", "-F", str(frequency), "-G",
              cgroup.path.relative_to(cgroup2_root()), "--call-graph", call_graph, "-o", self.data])
 
     def stop(self):
@@ -95,6 +95,7 @@ class Perf:
         self.cpu_seconds += cpu
         self.memory = max(self.memory, memory)
         self.samples = len(samples)
+        assert samples, "perf took no samples"
         with_user_stack = [text for text in samples if not re.search(r"\bdo_exit\b|execve", text)]
         self.whole = sum(bool(FIRST_FUNCTIONS.search(text)) for text in with_user_stack) / max(
             len(with_user_stack), 1)

@@ -38,7 +38,7 @@ def postgres(cgroup, directory):
     subprocess.run([programs / "initdb", "--no-sync", "data"], check=True, **options)
     cgroup.start("setpriv", "--reuid=postgres", programs / "postgres", "-D", "data", "-k", directory,
                  "-h", "", "-F", cwd=directory, **QUIET)
-    pgbench = [programs / "pgbench", "-h", directory, "-U", "postgres"]
+    pgbench = [programs / "pgbench", "-h", directory, "-U", "postgres", "postgres"]
     wait_for(lambda: subprocess.run([*pgbench, "-i"], **QUIET).returncode == 0, "PostgreSQL")
     return for_a_while(cgroup, *pgbench, "-c", 4, "-T", 60)
 

@@ -192,3 +192,9 @@ def test_every_flag_is_a_key_in_the_manual():
     flags = re.findall(r"^  --([\w-]+)=", subprocess.check_output([BUILD / "profd", "--help"], text=True), re.M)
     manual = (SOURCE / "man" / "profd.conf.5").read_text().replace("\\-", "-")
     assert set(re.findall(r'^\.BI ([\w-]+) " = ', manual, re.M)) == set(flags) - {"config"}
+
+
+def test_sampling_does_not_fall_in_step_with_periodic_work(cgroup, start_daemon, tmp_path):
+    daemon = start_daemon(frequency=500)
+    cgroup.run(compile_workload("periodic.c", tmp_path / "periodic"), 2)
+    assert 0.08 < share(daemon.folded(), lambda frames: "brief" in frames) < 0.35
