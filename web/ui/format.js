@@ -1,6 +1,9 @@
 /** Figures and times as text. */
 /** @import {Envelope, Span} from "./types.js" */
 
+/** Totals come in whole microseconds, so one less its children may miss zero by a few. */
+const ROUNDING_DUST = 1e-5;
+
 /** @param {number} value */
 export function formatNumber(value) {
   const size = Math.abs(value);
@@ -13,12 +16,13 @@ export function formatNumber(value) {
 
 /** @param {number} share From 0 to 1. */
 export function formatShare(share) {
-  return share > 0 && share < 0.001 ? "<0.1%" : `${(100 * (share || 0)).toFixed(1)}%`;
+  if (!(share > ROUNDING_DUST)) return "0.0%";
+  return share < 0.001 ? "<0.1%" : `${(100 * share).toFixed(1)}%`;
 }
 
 /** @param {number} seconds */
 export function formatSeconds(seconds) {
-  if (seconds === 0) return "0 s";
+  if (seconds < ROUNDING_DUST) return "0 s";
   if (seconds < 1) return `${(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms`;
   if (seconds < 120) return `${Number(seconds.toPrecision(3))} s`;
   if (seconds < 7200) return `${Number((seconds / 60).toPrecision(3))} min`;
