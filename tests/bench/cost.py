@@ -9,8 +9,10 @@ from harness import WORKLOADS, Cgroup, Daemon
 from measure import MIB, Perf, count_bpf_time, cpu_seconds, memory_bytes, print_table, whole_share
 
 QUICK = "--quick" in sys.argv
-STEADY_QUERY = ("with recursive c(x) as (select 1 union all select x + 1 from c) "
-                "select count(distinct hex(x * 7919 % 100003)) from c")
+STEADY_QUERY = (
+    "with recursive c(x) as (select 1 union all select x + 1 from c) "
+    "select count(distinct hex(x * 7919 % 100003)) from c"
+)
 
 
 def machine_share(seconds, wall):
@@ -30,7 +32,12 @@ class Window:
             time.sleep(min(0.5, max(self.since + seconds - time.time(), 0)))
         self.wall, self.kernel_cpu = time.time() - self.since, cgroup.cpu_seconds() - kernel_before
         self.cpu = {part: used - before.get(part, 0) for part, used in cpu_seconds(daemon).items()}
-        self.options = ("--since", f"@{round(self.since)}", "--until", f"@{round(self.since + seconds)}")
+        self.options = (
+            "--since",
+            f"@{round(self.since)}",
+            "--until",
+            f"@{round(self.since + seconds)}",
+        )
         self.share = machine_share(sum(self.cpu.values()), self.wall)
         self.mebibytes = f"{sum(self.memory.values()) / MIB:.1f} MiB"
 
@@ -54,20 +61,53 @@ def reference_load(directory):
     for perf in perfs.values():
         perf.script()
     own = sum(window.cpu.values())
-    print_table(["mixed-load, 19 Hz", "whole stacks", "CPU, share of the machine", "memory", "bytes a sample"], [
-        ["profd", f"{whole:.1%}", window.share, window.mebibytes,
-         f"{daemon.db.stat().st_size / samples:.0f} (a new file, with every name)"],
-        *([f"perf {kind}, with perf script", f"{perf.whole:.1%}",
-           f"{machine_share(perf.cpu_seconds, window.wall)} ({perf.cpu_seconds / own:.0f} times profd's)",
-           f"{perf.memory / MIB:.0f} MiB", f"{perf.data.stat().st_size / perf.samples:.0f}"]
-          for kind, perf in perfs.items()),
-        ["target", "99%", "0.1%, and 25 times less than dwarf", "32 MiB", ""]])
-    print_table(["part", "CPU", "memory"], [
-        [part, machine_share(window.cpu[part], window.wall) if part in window.cpu else "",
-         f"{window.memory[part] / MIB:.1f} MiB" if part in window.memory else ""]
-        for part in {**window.cpu, **window.memory}])
-    print(f"Stored CPU time: {stored:.1f} s; the kernel's count: {window.kernel_cpu:.1f} s "
-          f"({stored / window.kernel_cpu - 1:+.1%}; target: within 5%).\n")
+    print_table(
+        [
+            "mixed-load, 19 Hz",
+            "whole stacks",
+            "CPU, share of the machine",
+            "memory",
+            "bytes a sample",
+        ],
+        [
+            [
+                "profd",
+                f"{whole:.1%}",
+                window.share,
+                window.mebibytes,
+                f"{daemon.db.stat().st_size / samples:.0f} (a new file, with every name)",
+            ],
+            *(
+                [
+                    f"perf {kind}, with perf script",
+                    f"{perf.whole:.1%}",
+                    (
+                        f"{machine_share(perf.cpu_seconds, window.wall)} ({perf.cpu_seconds / own:.0f} times"
+                        " profd's)"
+                    ),
+                    f"{perf.memory / MIB:.0f} MiB",
+                    f"{perf.data.stat().st_size / perf.samples:.0f}",
+                ]
+                for kind, perf in perfs.items()
+            ),
+            ["target", "99%", "0.1%, and 25 times less than dwarf", "32 MiB", ""],
+        ],
+    )
+    print_table(
+        ["part", "CPU", "memory"],
+        [
+            [
+                part,
+                machine_share(window.cpu[part], window.wall) if part in window.cpu else "",
+                f"{window.memory[part] / MIB:.1f} MiB" if part in window.memory else "",
+            ]
+            for part in {**window.cpu, **window.memory}
+        ],
+    )
+    print(
+        f"Stored CPU time: {stored:.1f} s; the kernel's count: {window.kernel_cpu:.1f} s "
+        f"({stored / window.kernel_cpu - 1:+.1%}; target: within 5%).\n"
+    )
 
 
 def quiet_load(directory, command):
@@ -89,9 +129,13 @@ def main():
             return
         steady, _ = quiet_load(Path(name) / "steady", ["sqlite3", ":memory:", STEADY_QUERY])
         idle, ready = quiet_load(Path(name) / "idle", None)
-    print_table(["load", "CPU", "target", "memory"], [
-        ["a steady service on one CPU", steady.share, "0.04%", steady.mebibytes],
-        ["an idle cgroup", idle.share, "0.01%", idle.mebibytes]])
+    print_table(
+        ["load", "CPU", "target", "memory"],
+        [
+            ["a steady service on one CPU", steady.share, "0.04%", steady.mebibytes],
+            ["an idle cgroup", idle.share, "0.01%", idle.mebibytes],
+        ],
+    )
     print(f"Ready to sample {ready:.2f} s after starting (target: 0.3 s).")
 
 

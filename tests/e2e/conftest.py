@@ -9,7 +9,9 @@ from web_harness import busy  # noqa: F401
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "alone: it would disturb other tests, so none runs beside it")
+    config.addinivalue_line(
+        "markers", "alone: it would disturb other tests, so none runs beside it"
+    )
 
 
 @pytest.fixture
@@ -31,4 +33,5 @@ def start_daemon(cgroup, tmp_path_factory):
     """Starts profd on the `cgroup` fixture, with the settings given as keywords."""
     with contextlib.ExitStack() as daemons:
         yield lambda **settings: daemons.enter_context(
-            Daemon(tmp_path_factory.mktemp("profd"), cgroup, **settings))
+            Daemon(tmp_path_factory.mktemp("profd"), cgroup, **settings)
+        )

@@ -9,8 +9,10 @@ from harness import parse_folded, profctl, wait_for
 
 
 def is_stopped(pid):
-    return all(path.read_text().rsplit(") ", 1)[1][0] == "T"
-               for path in Path(f"/proc/{pid}/task").glob("*/stat"))
+    return all(
+        path.read_text().rsplit(") ", 1)[1][0] == "T"
+        for path in Path(f"/proc/{pid}/task").glob("*/stat")
+    )
 
 
 def plain(name):
@@ -29,12 +31,21 @@ def both_views(pid):
     os.kill(pid, signal.SIGSTOP)
     try:
         wait_for(lambda: is_stopped(pid), "the program to stop")
-        ours = parse_folded(profctl("record", "-p", pid, "-e", "off-cpu", "--duration", "20ms",
-                                    "--format", "folded").stdout)
-        theirs = subprocess.run(["eu-stack", "-1", "-i", "-n", "0", "-p", str(pid)], text=True,
-                                capture_output=True, env={**os.environ, "DEBUGINFOD_URLS": ""}).stdout
+        ours = parse_folded(
+            profctl(
+                "record", "-p", pid, "-e", "off-cpu", "--duration", "20ms", "--format", "folded"
+            ).stdout
+        )
+        theirs = subprocess.run(
+            ["eu-stack", "-1", "-i", "-n", "0", "-p", str(pid)],
+            text=True,
+            capture_output=True,
+            env={**os.environ, "DEBUGINFOD_URLS": ""},
+        ).stdout
     finally:
         os.kill(pid, signal.SIGCONT)
-    (frames, _), = ours
-    return ([plain(frame) for frame in frames[1:] if not frame.endswith("_[k]")],
-            [plain(name) for name in re.findall(r"^#\d+ +0x\w+ ?(.*)$", theirs, re.M)][::-1])
+    ((frames, _),) = ours
+    return (
+        [plain(frame) for frame in frames[1:] if not frame.endswith("_[k]")],
+        [plain(name) for name in re.findall(r"^#\d+ +0x\w+ ?(.*)$", theirs, re.M)][::-1],
+    )

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import (BUILD, SOURCE, Daemon, compile_workload, parse_folded, profctl, share,
-                     wait_for)
+from harness import BUILD, SOURCE, Daemon, compile_workload, parse_folded, profctl, share, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +49,9 @@ def test_deleted_programs_are_found_in_their_windows_after_a_restart(cgroup, tmp
 
 
 @pytest.mark.parametrize("capture", ["bpf", "perf"])
-def test_cpu_seconds_agree_with_the_kernel_across_a_change_of_rate(cgroup, start_daemon, spin, capture):
+def test_cpu_seconds_agree_with_the_kernel_across_a_change_of_rate(
+    cgroup, start_daemon, spin, capture
+):
     daemon = start_daemon(frequency=499, capture=capture)
     assert daemon.json("status")["capture"] == capture
     cgroup.run(spin, 1)
@@ -88,8 +89,11 @@ def test_pause_resume_and_set_are_logged_and_shown(cgroup, start_daemon, spin, t
     wait_for(lambda: daemon.json("status")["state"] == "sampling", "the pause to end")
     for text in (daemon.ctl("status").stdout, daemon.log.read_text()):
         assert "set frequency=49 for 1s" in text and "root" in text
-    for bad, cause in [("frequency=fast", "fast"), ("colour=red", "colour"),
-                       ("frequency=9999999", "limit")]:
+    for bad, cause in [
+        ("frequency=fast", "fast"),
+        ("colour=red", "colour"),
+        ("frequency=9999999", "limit"),
+    ]:
         assert cause in refusal([BUILD / "profctl", "--socket", daemon.socket, "set", bad])
 
 
@@ -112,13 +116,22 @@ def test_reload_takes_a_good_file_and_refuses_a_bad_one(start_daemon, tmp_path):
     assert daemon.json("status")["frequency"] == 37
 
 
-@pytest.mark.parametrize("settings, cause", [
-    ({"frequency": "often"}, "often"), ({"frequency": 10 ** 7}, "limit"), ({"colour": 1}, "colour"),
-    ({"capture": "magic"}, "magic"), ({"listen": "7763"}, "ADDR:PORT"),
-    ({"cgroup": "/tmp"}, "cgroup v2"), ({"config": "/no/such.conf"}, "/no/such.conf"),
-    ({"token_file": "/no/token"}, "/no/token"), ({"state_dir": "/proc/no"}, "/proc/no"),
-    ({"max_size": "1K"}, "max-size"), ({"events": "cycles"}, "cycles"),
-])
+@pytest.mark.parametrize(
+    "settings, cause",
+    [
+        ({"frequency": "often"}, "often"),
+        ({"frequency": 10**7}, "limit"),
+        ({"colour": 1}, "colour"),
+        ({"capture": "magic"}, "magic"),
+        ({"listen": "7763"}, "ADDR:PORT"),
+        ({"cgroup": "/tmp"}, "cgroup v2"),
+        ({"config": "/no/such.conf"}, "/no/such.conf"),
+        ({"token_file": "/no/token"}, "/no/token"),
+        ({"state_dir": "/proc/no"}, "/proc/no"),
+        ({"max_size": "1K"}, "max-size"),
+        ({"events": "cycles"}, "cycles"),
+    ],
+)
 def test_bad_settings_get_one_line(cgroup, tmp_path, settings, cause):
     daemon = Daemon(tmp_path, cgroup)
     daemon.settings.update(settings)
@@ -138,10 +151,15 @@ def test_helpers_have_no_privileges_and_state_is_closed(cgroup, start_daemon, sp
     cgroup.run(spin, 0.1)
     daemon.folded()
     sampler, *helpers = daemon.pids()
-    assert {field(pid, "Name") for pid in helpers} >= {"profd-keeper", "profd-server", "profd-worker"}
+    assert {field(pid, "Name") for pid in helpers} >= {
+        "profd-keeper",
+        "profd-server",
+        "profd-worker",
+    }
     for pid in helpers:
-        assert [int(field(pid, name), 16) for name in ("CapPrm", "CapBnd", "NoNewPrivs", "Seccomp")] == [
-            0, 0, 1, 2]
+        assert [
+            int(field(pid, name), 16) for name in ("CapPrm", "CapBnd", "NoNewPrivs", "Seccomp")
+        ] == [0, 0, 1, 2]
     module, override, network = 1 << 16, 1 << 1, 1 << 12
     assert int(field(sampler, "CapPrm"), 16) & (module | override | network) == 0
     libraries = Path(f"/proc/{sampler}/maps").read_text()
@@ -165,8 +183,14 @@ def test_it_pets_the_watchdog(cgroup, tmp_path):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(str(tmp_path / "notify"))
         manager.settimeout(30)
-        process = subprocess.Popen(Daemon(tmp_path, cgroup).command(), env={
-            **os.environ, "NOTIFY_SOCKET": str(tmp_path / "notify"), "WATCHDOG_USEC": "400000"})
+        process = subprocess.Popen(
+            Daemon(tmp_path, cgroup).command(),
+            env={
+                **os.environ,
+                "NOTIFY_SOCKET": str(tmp_path / "notify"),
+                "WATCHDOG_USEC": "400000",
+            },
+        )
         try:
             messages = [manager.recv(1024) for _ in range(5)]
         finally:
@@ -181,15 +205,21 @@ def test_snapshot_through_the_daemon(cgroup, start_daemon, spin, tmp_path):
     done = daemon.ctl("snapshot", process.pid, "--duration", "1s", cwd=tmp_path)
     assert "hot" in done.stdout and "Saved profile-2.db" in done.stderr
     assert (tmp_path / "profile.db").read_text() == "mine"
-    stacks = parse_folded(profctl("--db", tmp_path / "profile-2.db", "export", "--format", "folded").stdout)
+    stacks = parse_folded(
+        profctl("--db", tmp_path / "profile-2.db", "export", "--format", "folded").stdout
+    )
     assert share(stacks, lambda frames: frames[1] == "_start" and "hot" in frames) > 0.95
     assert daemon.json("status")["frequency"] == 19 and not list(daemon.state.glob("snapshot-*"))
     for pid, cause in [("4194303", "no process"), ("abc", "not a PID"), (os.getpid(), "outside")]:
-        assert cause in refusal([BUILD / "profctl", "--socket", daemon.socket, "snapshot", str(pid)])
+        assert cause in refusal(
+            [BUILD / "profctl", "--socket", daemon.socket, "snapshot", str(pid)]
+        )
 
 
 def test_every_flag_is_a_key_in_the_manual():
-    flags = re.findall(r"^  --([\w-]+)=", subprocess.check_output([BUILD / "profd", "--help"], text=True), re.M)
+    flags = re.findall(
+        r"^  --([\w-]+)=", subprocess.check_output([BUILD / "profd", "--help"], text=True), re.M
+    )
     manual = (SOURCE / "man" / "profd.conf.5").read_text().replace("\\-", "-")
     assert set(re.findall(r'^\.BI ([\w-]+) " = ', manual, re.M)) == set(flags) - {"config"}
 

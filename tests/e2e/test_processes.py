@@ -49,11 +49,25 @@ def test_exec_and_rename(programs, tmp_path, capture):
 
 @both_captures
 def test_a_pid_that_is_used_again(programs, tmp_path, capture):
-    stacks = record(tmp_path / "r.db", programs / "lives", "reuse", programs / "first",
-                    programs / "other", options=("--capture", capture))
+    stacks = record(
+        tmp_path / "r.db",
+        programs / "lives",
+        "reuse",
+        programs / "first",
+        programs / "other",
+        options=("--capture", capture),
+    )
     assert comms_of(stacks, "hot_first") == {"first"} and comms_of(stacks, "hot_other") == {"other"}
-    assert len({row["pid"] for row in processes(tmp_path / "r.db")
-                if row["comm"] in ("first", "other")}) == 1
+    assert (
+        len(
+            {
+                row["pid"]
+                for row in processes(tmp_path / "r.db")
+                if row["comm"] in ("first", "other")
+            }
+        )
+        == 1
+    )
 
 
 @both_captures
@@ -79,21 +93,32 @@ def test_processes_that_live_a_millisecond(programs, tmp_path):
 def test_another_library_at_the_same_address(tmp_path):
     arguments = []
     for name in ("one", "two"):
-        arguments += [compile_workload("callback.c", tmp_path / f"{name}.so", "-shared", "-fPIC",
-                                       f"-DMIDDLE=in_{name}"), f"in_{name}"]
+        arguments += [
+            compile_workload(
+                "callback.c", tmp_path / f"{name}.so", "-shared", "-fPIC", f"-DMIDDLE=in_{name}"
+            ),
+            f"in_{name}",
+        ]
     program = compile_workload("loads_libraries.c", tmp_path / "program")
-    addresses = profctl("record", "-o", tmp_path / "r.db", "--", program, "unload", 0.2,
-                        *arguments).stdout.split()
+    addresses = profctl(
+        "record", "-o", tmp_path / "r.db", "--", program, "unload", 0.2, *arguments
+    ).stdout.split()
     assert addresses[0] == addresses[1]
     stacks = parse_folded(profctl("--db", tmp_path / "r.db", "export", "--format", "folded").stdout)
     for name in ("in_one", "in_two"):
         assert 0.4 < share(stacks, lambda frames: name in frames) < 0.6
 
 
-@pytest.mark.parametrize("replace", [
-    "rm run; cp {other} run", "cp {other} run", "cp {other} new; mv new run",
-    ": > run; sleep 0.1; cat {other} > run",
-], ids=["deleted", "overwritten", "renamed_over", "truncated"])
+@pytest.mark.parametrize(
+    "replace",
+    [
+        "rm run; cp {other} run",
+        "cp {other} run",
+        "cp {other} new; mv new run",
+        ": > run; sleep 0.1; cat {other} > run",
+    ],
+    ids=["deleted", "overwritten", "renamed_over", "truncated"],
+)
 def test_a_binary_that_is_replaced(programs, cgroup, start_daemon, tmp_path, replace):
     daemon = start_daemon(frequency=499)
     script = f"cp {programs}/first run; ./run 0.3; {replace}; ./run 0.3; rm run"
@@ -108,12 +133,18 @@ def test_a_program_in_a_memfd(programs, tmp_path):
     assert share(stacks, lambda frames: frames[1] == "_start" and "hot_first" in frames) > 0.9
 
 
-@pytest.mark.parametrize("mount", [
-    "mount -t tmpfs none app; cp {program} app/run",
-    "mount -t tmpfs none layers; mkdir layers/low layers/up layers/work; "
-    "cp {program} layers/low/run; "
-    "mount -t overlay none -o lowerdir=layers/low,upperdir=layers/up,workdir=layers/work app",
-], ids=["equal_inodes", "overlayfs"])
+@pytest.mark.parametrize(
+    "mount",
+    [
+        "mount -t tmpfs none app; cp {program} app/run",
+        (
+            "mount -t tmpfs none layers; mkdir layers/low layers/up layers/work; cp {program}"
+            " layers/low/run; mount -t overlay none -o"
+            " lowerdir=layers/low,upperdir=layers/up,workdir=layers/work app"
+        ),
+    ],
+    ids=["equal_inodes", "overlayfs"],
+)
 def test_in_a_container_the_path_names_another_file(programs, tmp_path, mount):
     for directory in ("app", "layers"):
         (tmp_path / directory).mkdir()
@@ -121,9 +152,11 @@ def test_in_a_container_the_path_names_another_file(programs, tmp_path, mount):
     script = "; ".join(
         f"unshare -mpf sh -ec 'cd {tmp_path}; {mount.format(program=programs / name)}; "
         "app/run 0.3; for i in $(seq 50); do app/run 0.001; done; sleep 0.3'"
-        for name in ("first", "other"))
-    stacks = [entry for entry in record(tmp_path / "r.db", "sh", "-ec", script)
-              if "outer" in entry[0]]
+        for name in ("first", "other")
+    )
+    stacks = [
+        entry for entry in record(tmp_path / "r.db", "sh", "-ec", script) if "outer" in entry[0]
+    ]
     assert not comms_of(stacks, "hot_host")
     for name in ("hot_first", "hot_other"):
         assert 0.4 < share(stacks, lambda frames: name in frames) < 0.6
@@ -131,10 +164,16 @@ def test_in_a_container_the_path_names_another_file(programs, tmp_path, mount):
 
 def test_profd_in_a_pid_namespace(programs, tmp_path):
     command = [BUILD / "profctl", "record", "--format", "folded", "--", programs / "first", "0.2"]
-    done = subprocess.run(["unshare", "-pf", "--mount-proc", *command], capture_output=True, text=True)
+    done = subprocess.run(
+        ["unshare", "-pf", "--mount-proc", *command], capture_output=True, text=True
+    )
     assert comms_of(parse_folded(done.stdout), "hot_first") == {"first"}, done.stderr
-    done = subprocess.run(["unshare", "-pf", *command], capture_output=True, text=True,
-                          env={**os.environ, "ASAN_OPTIONS": "detect_leaks=0"})
+    done = subprocess.run(
+        ["unshare", "-pf", *command],
+        capture_output=True,
+        text=True,
+        env={**os.environ, "ASAN_OPTIONS": "detect_leaks=0"},
+    )
     assert done.returncode == 1 and "mount it anew" in done.stderr
 
 
@@ -170,7 +209,8 @@ def test_a_binary_on_a_stalled_mount(programs, cgroup, start_daemon, tmp_path):
         stacks = daemon.folded()
         assert comms_of(stacks, "hot_other") == {"other"}
         assert {frames[1] for frames, _ in stacks if frames[0] == "program"} == {
-            "[truncated: unwind info late]"}
+            "[truncated: unwind info late]"
+        }
     finally:
         file_system.kill()
         file_system.wait()
@@ -182,17 +222,27 @@ def test_files_are_let_go_after_their_processes_exit(programs, cgroup, start_dae
 
     def descriptors():
         return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in daemon.pids())
+
     before = descriptors()
     mountpoint = tmp_path / "mount"
     mountpoint.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "none", mountpoint], check=True)
     try:
-        cgroup.run("sh", "-ec", f"for i in $(seq 1000); do cp {programs}/first {mountpoint}/p$i; "
-                   f"{mountpoint}/p$i 0.001; [ $((i % 2)) = 0 ] || rm {mountpoint}/p$i; done")
+        cgroup.run(
+            "sh",
+            "-ec",
+            (
+                f"for i in $(seq 1000); do cp {programs}/first {mountpoint}/p$i; "
+                f"{mountpoint}/p$i 0.001; [ $((i % 2)) = 0 ] || rm {mountpoint}/p$i; done"
+            ),
+        )
         time.sleep(0.3)
         assert len(comms_of(daemon.folded(), "hot_first")) > 250
-        wait_for(lambda: subprocess.run(["umount", mountpoint], capture_output=True).returncode == 0,
-                 "the mount to be free", timeout=15)
+        wait_for(
+            lambda: subprocess.run(["umount", mountpoint], capture_output=True).returncode == 0,
+            "the mount to be free",
+            timeout=15,
+        )
     finally:
         subprocess.run(["umount", "-l", mountpoint], capture_output=True)
     wait_for(lambda: descriptors() < before + 20, "descriptors to be closed")
@@ -207,18 +257,32 @@ def test_users_units_containers_and_pods(programs, cgroup, start_daemon, tmp_pat
     (logs / "containers" / f"cart-7d9_shop_api-{container}.log").touch()
     daemon = start_daemon(frequency=499, capture=capture, pod_log_dir=logs)
     with open(programs / "first") as program, Cgroup("system.slice/db.service", cgroup) as unit:
-        unit.run("setpriv", "--reuid=65534", f"/proc/self/fd/{program.fileno()}", 0.6,
-                 pass_fds=[program.fileno()])
-    with Cgroup(f"kubepods.slice/kubepods-pod{pod.replace('-', '_')}.slice/"
-                f"cri-containerd-{container}.scope", cgroup) as group:
+        unit.run(
+            "setpriv",
+            "--reuid=65534",
+            f"/proc/self/fd/{program.fileno()}",
+            0.6,
+            pass_fds=[program.fileno()],
+        )
+    with Cgroup(
+        (
+            f"kubepods.slice/kubepods-pod{pod.replace('-', '_')}.slice/"
+            f"cri-containerd-{container}.scope"
+        ),
+        cgroup,
+    ) as group:
         group.run(programs / "other", 0.3)
     time.sleep(1)
     daemon.folded()
     shutil.rmtree(logs)
     for option, value, function in [
-            ("--unit", "db.service", "hot_first"), ("--user", "nobody", "hot_first"),
-            ("--exe", programs / "other", "hot_other"), ("--container", "api", "hot_other"),
-            ("--container", container[:12], "hot_other"), ("--pod", "cart-7d9", "hot_other"),
-            ("--namespace", "shop", "hot_other")]:
+        ("--unit", "db.service", "hot_first"),
+        ("--user", "nobody", "hot_first"),
+        ("--exe", programs / "other", "hot_other"),
+        ("--container", "api", "hot_other"),
+        ("--container", container[:12], "hot_other"),
+        ("--pod", "cart-7d9", "hot_other"),
+        ("--namespace", "shop", "hot_other"),
+    ]:
         assert share(daemon.folded(option, value), lambda frames: function in frames) > 0.9, option
     assert "cart-7d9" in [row["name"] for row in daemon.json("top", "--by", "pod")["rows"]]

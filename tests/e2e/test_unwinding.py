@@ -25,7 +25,7 @@ def is_whole(frames):
 
 def paths_to(stacks, leaf):
     """The distinct ways in which the samples of `leaf` reach it."""
-    found = {";".join(frames[1:frames.index(leaf) + 1]) for frames, _ in stacks if leaf in frames}
+    found = {";".join(frames[1 : frames.index(leaf) + 1]) for frames, _ in stacks if leaf in frames}
     assert found, f"{leaf} was never sampled"
     return found
 
@@ -40,26 +40,40 @@ MAIN = r"_start;__libc_start_main(_impl)?;__libc_start_call_main;main;"
 
 @pytest.fixture(scope="module")
 def frames(tmp_path_factory):
-    return compile_workload("frames.c", tmp_path_factory.mktemp("bin") / "frames", "-fno-builtin",
-                            "-fno-stack-clash-protection", "-Wl,-z,lazy")
+    return compile_workload(
+        "frames.c",
+        tmp_path_factory.mktemp("bin") / "frames",
+        "-fno-builtin",
+        "-fno-stack-clash-protection",
+        "-Wl,-z,lazy",
+    )
 
 
 @pytest.mark.parametrize("capture", ["bpf", "perf"])
-@pytest.mark.parametrize("case, leaf, rest", [
-    ("ends_with_call", "hot_then_exit", "ends_with_call;hot_then_exit"),
-    ("signal_handler", "hot", r"signal_handler;raises;.*raise;.*;__restore_rt;on_signal;hot"),
-    ("realigned", "hot", "realigned;hot"),
-    ("deep", "hot", r"deep;(recurse;){3001}hot"),
-])
+@pytest.mark.parametrize(
+    "case, leaf, rest",
+    [
+        ("ends_with_call", "hot_then_exit", "ends_with_call;hot_then_exit"),
+        ("signal_handler", "hot", r"signal_handler;raises;.*raise;.*;__restore_rt;on_signal;hot"),
+        ("realigned", "hot", "realigned;hot"),
+        ("deep", "hot", r"deep;(recurse;){3001}hot"),
+    ],
+)
 def test_exact_stack(frames, tmp_path, capture, case, leaf, rest):
     stacks = record(tmp_path / "r.db", frames, case, options=(*RATE, "--capture", capture))
     assert_paths(stacks, leaf, MAIN + rest)
 
 
-@pytest.mark.parametrize("case, seen", [
-    ("vforks", "vfork"), ("starts_threads", "clone3?"), ("through_plt", ".*@plt"),
-    ("in_vdso", "clock_gettime"), pytest.param("many_mappings", "hot", marks=pytest.mark.alone),
-])
+@pytest.mark.parametrize(
+    "case, seen",
+    [
+        ("vforks", "vfork"),
+        ("starts_threads", "clone3?"),
+        ("through_plt", ".*@plt"),
+        ("in_vdso", "clock_gettime"),
+        pytest.param("many_mappings", "hot", marks=pytest.mark.alone),
+    ],
+)
 def test_every_sample_is_whole(frames, tmp_path, case, seen):
     stacks = record(tmp_path / "r.db", frames, case, options=RATE)
     assert any(re.fullmatch(f"_*{seen}", frame) for stack, _ in stacks for frame in stack)
@@ -72,8 +86,11 @@ def test_every_sample_is_whole(frames, tmp_path, case, seen):
 def test_lazy_binding(frames, tmp_path, monkeypatch):
     monkeypatch.setenv("LD_BIND_NOT", "1")
     stacks = record(tmp_path / "r.db", frames, "through_plt", options=RATE)
-    assert_paths(stacks, "_dl_fixup", MAIN + r"(through_plt;)?(\w+;)*_dl_runtime_resolve\w*;_dl_fixup"
-                 r"|_start;.*")
+    assert_paths(
+        stacks,
+        "_dl_fixup",
+        MAIN + r"(through_plt;)?(\w+;)*_dl_runtime_resolve\w*;_dl_fixup" r"|_start;.*",
+    )
     assert share(stacks, is_whole) > 0.995
 
 
@@ -84,11 +101,14 @@ def test_untouched_pages_in_a_large_frame(frames, tmp_path):
     assert_paths(stacks, "hot", r"_*clone3?;start_thread;large_frame_thread;large_frame;hot")
 
 
-@pytest.mark.parametrize("case, pattern", [
-    ("too_large_frame", r"\[truncated: stack too large\];too_large_frame;hot"),
-    ("too_deep", r"\[truncated: too many frames\];(recurse;){4090,4095}hot"),
-    ("alternate_stack", r"\[truncated: switched stack\];__restore_rt;on_signal;hot"),
-])
+@pytest.mark.parametrize(
+    "case, pattern",
+    [
+        ("too_large_frame", r"\[truncated: stack too large\];too_large_frame;hot"),
+        ("too_deep", r"\[truncated: too many frames\];(recurse;){4090,4095}hot"),
+        ("alternate_stack", r"\[truncated: switched stack\];__restore_rt;on_signal;hot"),
+    ],
+)
 def test_what_cannot_be_whole_is_marked(frames, tmp_path, case, pattern):
     assert_paths(record(tmp_path / "r.db", frames, case, options=RATE), "hot", pattern)
 
@@ -104,12 +124,15 @@ def test_plain_capture_marks_what_it_cannot_copy(frames, tmp_path):
     assert_paths(stacks, "hot", r"\[truncated: stack unreadable\];large_frame;hot")
 
 
-@pytest.mark.parametrize("flags", [
-    ["-g"], ["-fno-omit-frame-pointer"], [],
-], ids=["debug_frame", "frame_pointer", "nothing"])
+@pytest.mark.parametrize(
+    "flags",
+    [["-g"], ["-fno-omit-frame-pointer"], []],
+    ids=["debug_frame", "frame_pointer", "nothing"],
+)
 def test_code_with_no_eh_frame(tmp_path, flags):
-    middle = compile_workload("callback.c", tmp_path / "middle.o", "-c",
-                              "-fno-asynchronous-unwind-tables", *flags)
+    middle = compile_workload(
+        "callback.c", tmp_path / "middle.o", "-c", "-fno-asynchronous-unwind-tables", *flags
+    )
     program = compile_workload("calls_middle.c", tmp_path / "program", middle)
     stacks = record(tmp_path / "r.db", program, options=RATE)
     cut = "" if flags else r"|\[truncated: no unwind info\];middle;hot"
@@ -130,7 +153,8 @@ def test_32_bit_process_is_marked(tmp_path):
     except OSError:
         pytest.skip("this kernel runs no 32-bit programs")
     assert paths_to(record(tmp_path / "r.db", program, options=RATE), "hot") == {
-        "[truncated: other architecture];hot"}
+        "[truncated: other architecture];hot"
+    }
 
 
 def test_hundreds_of_libraries(tmp_path):
@@ -143,8 +167,11 @@ def test_hundreds_of_libraries(tmp_path):
     stacks = record(tmp_path / "r.db", program, "keep", 0.002, *arguments, options=RATE)
     assert_paths(stacks, "middle", MAIN + "middle")
     assert share(stacks, is_whole) > 0.995
-    images = json.loads(profctl("--db", tmp_path / "r.db", "top", "--by", "image", "--limit", 0,
-                                "--format", "json").stdout)
+    images = json.loads(
+        profctl(
+            "--db", tmp_path / "r.db", "top", "--by", "image", "--limit", 0, "--format", "json"
+        ).stdout
+    )
     assert images["row_count"] > 250
 
 
@@ -171,8 +198,14 @@ def test_no_stack_bytes_or_arguments_are_stored(tmp_path):
 
 
 def test_frames_agree_with_eu_stack(cgroup):
-    process = cgroup.start("sqlite3", ":memory:", "with recursive c(x) as (select 1 union all "
-                           "select x + 1 from c) select count(distinct hex(x % 100003)) from c")
+    process = cgroup.start(
+        "sqlite3",
+        ":memory:",
+        (
+            "with recursive c(x) as (select 1 union all "
+            "select x + 1 from c) select count(distinct hex(x % 100003)) from c"
+        ),
+    )
     wait_for(lambda: cgroup.cpu_seconds() > 0.1, "sqlite3")
     for _ in range(3):
         ours, theirs = both_views(process.pid)
