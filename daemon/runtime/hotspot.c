@@ -1,5 +1,5 @@
 /* The loop's side. Samples that reach a VM's generated code wait while a job walks copies of their
- * stacks. A VM has one job at a time, which alone touches its caches, so nothing is locked. */
+ * stacks. A VM has one job at a time, which alone touches its caches. */
 #include "daemon/runtime/hotspot.h"
 
 #include <errno.h>
@@ -8,7 +8,7 @@
 
 enum { CACHE_OF_ALL = 4 << 20, LEAST_CACHE = 256 << 10 };
 /* How long after it last showed new code a VM counts as compiling. */
-#define SETTLING_TIME (3 * SECOND)
+#define SETTLING_TIME (2 * SECOND)
 
 typedef struct {
     HotspotRun run;
@@ -19,9 +19,9 @@ typedef struct {
 typedef struct {
     Jobs *jobs;
     GHashTable *requests; /* By the walk's array of frames, which stays with it while it waits. */
-    GPtrArray *waiting;
-    int64_t busy_since; /* 0 while there is no job. */
-    int refusal;        /* Why the VM will never be read, once the loop knows. */
+    GAsyncQueue *waiting; /* A job takes these for as long as they come. */
+    int64_t busy_since;   /* 0 while there is no job. */
+    int refusal;          /* Why the VM will never be read, once the loop knows. */
     bool has_exited;
 
     /* The job's, while there is one. */
@@ -36,11 +36,18 @@ typedef struct {
 /* What the VMs share. Only the loop touches it. */
 static struct {
     unsigned count;
-    int64_t changed_at;
+    int64_t new_code_at, changed_at;
 } all_jvms;
 
 bool hotspot_is_changing(int64_t now) {
     return all_jvms.count > 0 && now - all_jvms.changed_at < SETTLING_TIME;
+}
+
+/* A lone sample in new code is not worth the wake-ups that would save the next one. */
+static void note_new_code(int64_t time) {
+    if (time - all_jvms.new_code_at < SECOND)
+        all_jvms.changed_at = clock_now(CLOCK_MONOTONIC);
+    all_jvms.new_code_at = time;
 }
 
 static void request_clear(void *data) {
@@ -67,7 +74,7 @@ static Request *request_new(const Walk *walk) {
 static void jvm_clear(void *data) {
     Jvm *jvm = data;
     g_hash_table_unref(jvm->requests);
-    g_ptr_array_unref(jvm->waiting);
+    g_async_queue_unref(jvm->waiting);
     g_ptr_array_unref(jvm->batch);
     hotspot_code_free(jvm->code);
     hotspot_vm_clear(&jvm->vm);
@@ -80,43 +87,43 @@ static void jvm_unref(void *jvm) {
 
 static void walk_batch(void *data) {
     Jvm *jvm = data;
-#ifdef __arm__
-    jvm->status = -ENOTSUP; /* Its frames are laid out in another way. */
-#else
     if (jvm->status == -EAGAIN)
         jvm->status = hotspot_vm_attach(&jvm->vm, jvm->symbols);
-    if (jvm->status < 0)
-        return;
-    hotspot_code_begin(jvm->code, clock_now(CLOCK_MONOTONIC), jvm->cache_size);
-    for (unsigned i = 0; i < jvm->batch->len; i++) {
-        Request *request = g_ptr_array_index(jvm->batch, i);
-        request->is_in_code_cache = hotspot_heap_at(&jvm->vm, request->run.registers.value[REG_PC]);
-        if (request->is_in_code_cache)
-            hotspot_walk(&jvm->vm, jvm->code, &request->run);
-    }
+    int64_t begun = 0;
+    for (Request *request; (request = g_async_queue_try_pop(jvm->waiting));) {
+        g_ptr_array_add(jvm->batch, request);
+        request->is_in_code_cache =
+            jvm->status == 0 && hotspot_heap_at(&jvm->vm, request->run.registers.value[REG_PC]);
+        if (!request->is_in_code_cache)
+            continue;
+        if (request->run.time > begun)
+            hotspot_code_begin(jvm->code, begun = clock_now(CLOCK_MONOTONIC), jvm->cache_size);
+#ifndef __arm__
+        hotspot_walk(&jvm->vm, jvm->code, &request->run);
 #endif
+    }
 }
 
 static void start_job(Jvm *jvm);
 
 static void on_batch_walked(void *data) {
     Jvm *jvm = data;
-    for (unsigned i = 0; i < jvm->batch->len; i++)
-        ((Request *)g_ptr_array_index(jvm->batch, i))->is_done = true;
+    for (unsigned i = 0; i < jvm->batch->len; i++) {
+        Request *request = g_ptr_array_index(jvm->batch, i);
+        request->is_done = true;
+        if (request->run.is_in_new_code)
+            note_new_code(request->run.time);
+    }
     g_ptr_array_set_size(jvm->batch, 0);
     jvm->refusal = jvm->status == -EAGAIN ? 0 : jvm->status;
     jvm->busy_since = 0;
-    all_jvms.changed_at = MAX(all_jvms.changed_at, hotspot_code_changed_at(jvm->code));
     start_job(jvm);
     jvm_unref(jvm);
 }
 
 static void start_job(Jvm *jvm) {
-    if (jvm->busy_since || jvm->waiting->len == 0)
+    if (jvm->busy_since || g_async_queue_length(jvm->waiting) == 0)
         return;
-    GPtrArray *empty = jvm->batch;
-    jvm->batch = jvm->waiting;
-    jvm->waiting = empty;
     jvm->cache_size = MAX(CACHE_OF_ALL / all_jvms.count, LEAST_CACHE);
     if (jvm->has_exited)
         jvm->vm.failure = -ESRCH; /* Its PID may be another process's by now. */
@@ -158,14 +165,14 @@ static RuntimeStep step(void *state, Walk *walk, bool give_up) {
         if (request->is_in_code_cache)
             result = take_result(&request->run, walk);
     } else if (give_up || is_stuck) {
-        if (request)
-            g_ptr_array_remove(jvm->waiting, request);
+        if (request && g_async_queue_remove(jvm->waiting, request))
+            request_unref(request);
         result = cut(walk, HOTSPOT_IMAGE_DOUBTFUL, STACK_CUT_RULES_LATE);
     } else {
         if (!request) {
             request = request_new(walk);
             g_hash_table_insert(jvm->requests, walk->frames, request);
-            g_ptr_array_add(jvm->waiting, g_rc_box_acquire(request));
+            g_async_queue_push(jvm->waiting, g_rc_box_acquire(request));
             jvm->has_exited = walk->process->exited != 0;
             start_job(jvm);
         }
@@ -182,10 +189,10 @@ static void *attach(const RuntimeSighting *sighting) {
     Jvm *jvm = g_rc_box_new0(Jvm);
     jvm->jobs = sighting->unwinder->jobs;
     jvm->requests = g_hash_table_new_full(NULL, NULL, NULL, request_unref);
-    jvm->waiting = g_ptr_array_new_with_free_func(request_unref);
+    jvm->waiting = g_async_queue_new_full(request_unref);
     jvm->batch = g_ptr_array_new_with_free_func(request_unref);
     memcpy(jvm->symbols, sighting->symbols, sizeof(jvm->symbols));
-    jvm->status = -EAGAIN;
+    jvm->status = sizeof(Word) == 8 ? -EAGAIN : -ENOTSUP;
     jvm->vm.pid = (pid_t)sighting->walk->sample.pid;
     jvm->code = hotspot_code_new(&jvm->vm);
     all_jvms.count++;

@@ -35,7 +35,7 @@ struct HotspotCode {
     GHashTable *methods; /* By address. */
     GPtrArray *retired;  /* Entries that this batch may still refer to. */
     size_t bytes;
-    int64_t now, sample_time, changed_at;
+    int64_t now, sample_time;
     Mark highest, marks[N_MARKS]; /* Newest first. */
     Word n_unloaded;
     int64_t quiet_since; /* No class has been unloaded since then. */
@@ -125,10 +125,6 @@ void hotspot_code_turn_to(HotspotCode *code, int64_t time) {
     code->sample_time = MIN(time, code->now);
 }
 
-int64_t hotspot_code_changed_at(const HotspotCode *code) {
-    return code->changed_at;
-}
-
 /* IDs are given out in order, as methods are queued for compilation. Code that is older than some
  * which ran a second before is taken to have been in its place by then. */
 static bool is_old(const HotspotCode *code, const HotspotBlob *blob, int64_t time) {
@@ -156,7 +152,7 @@ Presence hotspot_blob_presence(const HotspotCode *code, const HotspotBlob *blob)
         return IN_DOUBT;
     bool is_near = time >= blob->found_at - HOTSPOT_REUSE_TIME &&
                    time <= blob->checked_at + HOTSPOT_REUSE_TIME;
-    return is_near ? WAS_THERE : LIKELY_THERE;
+    return is_near ? JUST_THERE : LIKELY_THERE;
 }
 
 bool hotspot_method_was_there(const HotspotCode *code, const HotspotMethod *method) {
@@ -326,8 +322,6 @@ const HotspotBlob *hotspot_code_blob(HotspotCode *code, Word address) {
         return NULL;
     for (Entry *old; (old = g_tree_lookup(code->blobs, &blob)); retire(code, old))
         blob.is_successor |= old->blob.checked_at > code->sample_time - SECOND;
-    if (blob.method && !is_old(code, &blob, code->now))
-        code->changed_at = code->now;
     note_ids(code, blob.compile_id, 0);
     code->bytes += sizeof(Entry) + 2 * ENTRY_OVERHEAD;
     Entry *entry = g_memdup2(&(Entry){blob, NULL}, sizeof(Entry));

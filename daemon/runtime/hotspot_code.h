@@ -52,8 +52,6 @@ void hotspot_code_free(HotspotCode *code);
 void hotspot_code_begin(HotspotCode *code, int64_t now, size_t max_bytes);
 /* The calls that follow are about a sample of that time. */
 void hotspot_code_turn_to(HotspotCode *code, int64_t time);
-/* When a batch last met code that was compiled while the VM was being watched. */
-int64_t hotspot_code_changed_at(const HotspotCode *code);
 
 /* These give NULL if nothing of the kind is there. */
 const HotspotBlob *hotspot_code_blob(HotspotCode *code, Word address);
@@ -65,7 +63,12 @@ NamedFrame *hotspot_code_whole(HotspotCode *code, const HotspotBlob *blob);
 HotspotSite hotspot_code_site(HotspotCode *code, const HotspotBlob *blob, Word pc, bool is_return);
 
 /* Whether it had its place at the sample's time. */
-typedef enum { WAS_THERE, LIKELY_THERE, IN_DOUBT } Presence;
+typedef enum {
+    WAS_THERE,
+    JUST_THERE,   /* Sure only because it was seen within HOTSPOT_REUSE_TIME. */
+    LIKELY_THERE, /* No other code is known to have been there. */
+    IN_DOUBT,
+} Presence;
 Presence hotspot_blob_presence(const HotspotCode *code, const HotspotBlob *blob);
 bool hotspot_method_was_there(const HotspotCode *code, const HotspotMethod *method);
 

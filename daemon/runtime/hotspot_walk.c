@@ -182,8 +182,9 @@ static bool step_compiled(Walker *walker, const Found *found) {
     Presence presence = hotspot_blob_presence(walker->code, blob);
     /* Code that was first seen long after the sample must fit both its callee and its caller. */
     bool may_fit = presence == LIKELY_THERE && (found->site.is_recorded || blob->kind != BLOB_JAVA);
-    bool stepped = (presence == WAS_THERE || may_fit) && step_whole_frame(walker, blob);
-    add_shared(walker, presence == WAS_THERE || stepped ? found->site.frame : NULL);
+    bool was_there = presence == WAS_THERE || presence == JUST_THERE;
+    bool stepped = (was_there || may_fit) && step_whole_frame(walker, blob);
+    add_shared(walker, was_there || stepped ? found->site.frame : NULL);
     return stepped;
 }
 
@@ -251,8 +252,11 @@ static bool step_leaf(Walker *walker) {
     if (codelet)
         return step_interpreted_leaf(walker, &leaf, codelet);
     const HotspotBlob *blob = hotspot_code_blob(walker->code, pc);
-    if (!blob || pc < blob->code || pc >= blob->code_end ||
-        hotspot_blob_presence(walker->code, blob) != WAS_THERE) {
+    Presence presence = blob && pc >= blob->code && pc < blob->code_end
+                            ? hotspot_blob_presence(walker->code, blob)
+                            : IN_DOUBT;
+    walker->run->is_in_new_code = presence != WAS_THERE;
+    if (presence != WAS_THERE && presence != JUST_THERE) {
         add(walker, NULL);
         return false;
     }

@@ -18,6 +18,7 @@ typedef struct {
     Registers registers; /* Afterwards, those of the native caller if `end` is STACK_WHOLE. */
     GPtrArray *frames;   /* Of NamedFrame, innermost first. */
     StackEnd end;
+    bool is_in_new_code; /* Its first frame could be named only if the sample came promptly. */
 } HotspotRun;
 
 void hotspot_walk(HotspotVm *vm, HotspotCode *code, HotspotRun *run);
