@@ -21,7 +21,7 @@ typedef struct {
     const Stack *stack;
     Place place;
     Callee callee;
-    bool left_the_copy;
+    StackEnd failure; /* What it means if this step fails. */
 } Walker;
 
 /* What is at a place: an interpreted method, a blob, or with neither the call stub. */
@@ -81,7 +81,8 @@ static bool find(Walker *walker, Place place, Callee callee, Found *found) {
 static bool is_past_copy(Walker *walker, Word address) {
     bool is_past = walker->stack->capped && address > walker->stack->end &&
                    address - walker->stack->end < (1 << 20);
-    walker->left_the_copy |= is_past;
+    if (is_past)
+        walker->failure = STACK_CUT_SIZE_LIMIT;
     return is_past;
 }
 
@@ -94,6 +95,9 @@ static bool is_sound(Walker *walker, Place place, Callee callee, bool twice) {
     if (!find(walker, place, callee, &found)) {
         if (hotspot_codelet_at(walker->vm, place.pc))
             is_past_copy(walker, place.fp);
+        /* A virtual thread's older frames wait on the heap, for a stub that it returns to. */
+        else if (!twice && walker->vm->version >= 21 && found.blob && found.blob->kind == BLOB_STUB)
+            walker->failure = STACK_CUT_SWITCHED_STACK;
         return false;
     }
     if (!twice || !found.blob || found.blob->kind != BLOB_JAVA)
@@ -281,14 +285,15 @@ void hotspot_walk(HotspotVm *vm, HotspotCode *code, HotspotRun *run) {
                      .run = run,
                      .stack = &run->stack,
                      .place = {registers[REG_PC], registers[REG_SP], registers[REG_FP]},
-                     .callee = CALLEE_NATIVE};
+                     .callee = CALLEE_NATIVE,
+                     .failure = STACK_CUT_JIT};
     hotspot_code_turn_to(code, run->time);
     bool stepped = run->interrupted ? step_leaf(&walker) : step_caller(&walker);
     while (stepped && hotspot_heap_at(vm, walker.place.pc) && run->frames->len < run->max_frames) {
-        walker.left_the_copy = false;
+        walker.failure = STACK_CUT_JIT;
         stepped = step_caller(&walker);
     }
-    run->end = !stepped ? (walker.left_the_copy ? STACK_CUT_SIZE_LIMIT : STACK_CUT_JIT)
+    run->end = !stepped                               ? walker.failure
                : hotspot_heap_at(vm, walker.place.pc) ? STACK_CUT_DEPTH_LIMIT
                                                       : STACK_WHOLE;
     registers[REG_PC] = walker.place.pc;
