@@ -272,9 +272,10 @@ static int parse_group(Config *config, GKeyFile *file, const char *group, GError
 }
 
 int config_parse(Config *config, const char *text, GError **error) {
-    g_autofree char *grouped = g_strconcat("[profd]\n", text_skip_bom(text), NULL);
+    g_autoptr(GString) grouped = g_string_append(g_string_new("[profd]\n"), text_skip_bom(text));
+    g_string_replace(grouped, "\u00a0", " ", 0); /* As pasted from a web page. */
     g_autoptr(GKeyFile) file = g_key_file_new();
-    if (!g_key_file_load_from_data(file, g_strdelimit(grouped, "\r", '\n'), -1, 0, error))
+    if (!g_key_file_load_from_data(file, g_strdelimit(grouped->str, "\r", '\n'), -1, 0, error))
         return -EINVAL;
     g_auto(GStrv) groups = g_key_file_get_groups(file, NULL);
     for (char **group = groups; *group; group++)

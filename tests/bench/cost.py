@@ -82,7 +82,8 @@ def reference_load(directory):
                     f"perf {kind}, with perf script",
                     f"{perf.whole:.1%}",
                     (
-                        f"{machine_share(perf.cpu_seconds, window.wall)} ({perf.cpu_seconds / own:.0f} times"
+                        f"{machine_share(perf.cpu_seconds, window.wall)} "
+                        f"({perf.cpu_seconds / own:.0f} times"
                         " profd's)"
                     ),
                     f"{perf.memory / MIB:.0f} MiB",

@@ -25,7 +25,7 @@ def is_whole(frames):
 
 def paths_to(stacks, leaf):
     """The distinct ways in which the samples of `leaf` reach it."""
-    found = {";".join(frames[1 : frames.index(leaf) + 1]) for frames, _ in stacks if leaf in frames}
+    found = {";".join(frames[1:frames.index(leaf) + 1]) for frames, _ in stacks if leaf in frames}
     assert found, f"{leaf} was never sampled"
     return found
 

@@ -136,7 +136,8 @@ static void settings_survive_being_passed_to_a_helper(void **state) {
     g_autoptr(Config) typed = config_new();
     g_autoptr(Config) passed = config_new();
     assert_int_equal(config_parse(typed,
-                                  "\xEF\xBB\xBF  MAX_SIZE = 1.5 GiB\r\n\r\nlisten=Off\r\n"
+                                  "\xEF\xBB\xBF  MAX_SIZE =\u00a0"
+                                  "1.5 GiB\r\n\r\nlisten=Off\r\n"
                                   "state-dir = \"/srv/a #1\" # why\nretention-10s=1 day 6h\n",
                                   NULL),
                      0);
