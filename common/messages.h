@@ -4,6 +4,7 @@
  *     profd-keeper DB            the history's writer
  *     profd-keeper DB recording  a recording's writer: no roll-ups, retention or WAL left behind
  *     profd-server DB [again]    with the descriptors of ServerFd; "again" after the first start
+ *     profd-push DB              with those of PushFd, if a fleet or Pyroscope is configured
  * and sends each MESSAGE_CONFIGURE first. A helper answers MESSAGE_READY, or MESSAGE_FAILED and
  * exits. It finishes its work and exits when its channel closes. One that dies is started again. */
 #pragma once
@@ -74,7 +75,20 @@ typedef enum {
      */
     MESSAGE_RECORD,
     MESSAGE_STOP,
+
+    /* From profd-push, at its start and after each try: {"host", "pushed" and "held" (numbers of
+     * chunks), "pushed_until", "lost_chunks", "sent_bytes", "error"?}. */
+    MESSAGE_PUSHED,
+    /* To the keeper: an int64_t, above which chunks outlive their retention. With a fleet or
+     * Pyroscope configured, a keeper holds them all until it is told. */
+    MESSAGE_HOLD,
 } MessageType;
+
+typedef enum {
+    PUSH_POSITION_FD = 4, /* For reading and writing. */
+    PUSH_CREDENTIALS_FD,
+    PUSH_CA_FD,
+} PushFd;
 
 /* Those that do not apply are closed. The server binds the TCP port itself. */
 typedef enum {

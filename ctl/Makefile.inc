@@ -7,6 +7,7 @@ profctl_SOURCES = \
 	ctl/control.c \
 	ctl/doctor.c ctl/doctor_machine.c ctl/doctor_machine.h \
 	ctl/doctor_package.c ctl/doctor_package.h ctl/symbolize.c \
+	ctl/fleet.c ctl/fleet.h \
 	ctl/help.c ctl/help.h \
 	ctl/import.c ctl/import.h \
 	ctl/main.c \

@@ -8,6 +8,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "ctl/client.h"
+#include "ctl/fleet.h"
 #include "ctl/output_file.h"
 #include "query/moment.h"
 
@@ -107,9 +108,13 @@ int ask_with_base(const Invocation *invocation, const char *db, const char *base
     if (r >= 0)
         r = query_prepare(query, clock_now(CLOCK_REALTIME), error);
     db = db ?: invocation->db;
-    if (r >= 0 && db)
-        r = query_run(query, &(QuerySource){.db = db, .base_db = base_db}, ret, error);
-    if (r < 0 || db)
+    g_autoptr(Remote) fleet = NULL;
+    if (r >= 0 && !db && invocation->fleet)
+        r = fleet_options_connect(invocation, &fleet, error);
+    if (r >= 0 && (db || fleet))
+        r = query_run(query, &(QuerySource){.fleet = fleet, .db = db, .base_db = base_db}, ret,
+                      error);
+    if (r < 0 || db || fleet)
         return as_option_error(r, query_bad_parameter(query), error);
 
     g_ptr_array_add(pairs, NULL);

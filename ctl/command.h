@@ -40,8 +40,10 @@ typedef struct {
 
 struct Invocation {
     const Command *command;
-    /* At most one of `host` and `db` is set. `socket` always is, if only to the default. */
+    /* At most one of `host`, `db` and `fleet` is set. `socket` always is, if only to the default.
+     */
     const char *socket, *host, *token_file, *db;
+    const char *fleet, *fleet_credentials, *fleet_ca;
     GArray *options;  /* The command's own GivenOptions, in the order typed. */
     char **arguments; /* Ends with NULL. */
     unsigned n_arguments;

@@ -16,6 +16,7 @@
     X(doctor)                                                                                      \
     X(symbolize)                                                                                   \
     X(web)                                                                                         \
+    X(fleet_init)                                                                                  \
     X(import)                                                                                      \
     X(backup)
 

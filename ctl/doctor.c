@@ -177,7 +177,7 @@ static int run_doctor(const Invocation *invocation, GError **error) {
     json_auto_t *checks = json_array();
     json_auto_t *status = NULL;
     g_autoptr(GError) absence = NULL;
-    int reached = invocation->db
+    int reached = invocation->db || invocation->fleet
                       ? 0
                       : client_call_json(invocation, &(ClientRequest){.path = "/api/v1/status"},
                                          &status, invocation->host ? error : &absence);
@@ -195,7 +195,7 @@ static int run_doctor(const Invocation *invocation, GError **error) {
     else if (absence)
         doctor_add_check(checks, "daemon", "Use sudo, or join the group profd.", "%s",
                          absence->message);
-    bool is_local = !invocation->db && !invocation->host;
+    bool is_local = !invocation->db && !invocation->host && !invocation->fleet;
     bool healthy = !is_local || doctor_check_machine(checks, samples) || samples;
 
     json_auto_t *report = NULL;
@@ -204,7 +204,7 @@ static int run_doctor(const Invocation *invocation, GError **error) {
         return r;
     report = report ? report : json_object();
     json_object_set(report, "checks", checks);
-    if (!invocation->host)
+    if (!invocation->host && !invocation->fleet)
         doctor_name_packages(json_object_get(report, "findings"), invocation->db != NULL);
     if (invocation->db)
         point_commands_at(json_object_get(report, "findings"), invocation->db);

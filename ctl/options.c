@@ -13,6 +13,9 @@ const Parameter global_options[] = {
      false},
     {"token-file", "FILE", "the token for --host", PARAMETER_TEXT, 0, false},
     {"db", "FILE", "a recording, a backup or an import, with no profd", PARAMETER_TEXT, 0, false},
+    {"fleet", "URL", "many hosts' histories, in ClickHouse", PARAMETER_TEXT, 0, false},
+    {"fleet-credentials", "FILE", "USER:PASSWORD for --fleet", PARAMETER_TEXT, 0, false},
+    {"fleet-ca", "FILE", "PEM certificates to trust for --fleet", PARAMETER_TEXT, 0, false},
     {"help", NULL, "show this help", PARAMETER_FLAG, 'h', false},
     {"version", NULL, "show the version", PARAMETER_FLAG, 0, false},
     {0},
@@ -121,11 +124,14 @@ static int unknown_option(const Grammar *grammar, const Command *command, const 
 }
 
 static const char **source_field(Invocation *invocation, const char *name) {
-    return g_str_equal(name, "socket")       ? &invocation->socket
-           : g_str_equal(name, "host")       ? &invocation->host
-           : g_str_equal(name, "token-file") ? &invocation->token_file
-           : g_str_equal(name, "db")         ? &invocation->db
-                                             : NULL;
+    return g_str_equal(name, "socket")              ? &invocation->socket
+           : g_str_equal(name, "host")              ? &invocation->host
+           : g_str_equal(name, "token-file")        ? &invocation->token_file
+           : g_str_equal(name, "db")                ? &invocation->db
+           : g_str_equal(name, "fleet")             ? &invocation->fleet
+           : g_str_equal(name, "fleet-credentials") ? &invocation->fleet_credentials
+           : g_str_equal(name, "fleet-ca")          ? &invocation->fleet_ca
+                                                    : NULL;
 }
 
 static int take_option(Invocation *invocation, const Parameter *parameter, const char *name,
@@ -187,6 +193,11 @@ int options_parse_globals(Invocation *invocation, int argc, char **argv, GError 
     return parse(invocation, argc, argv, error);
 }
 
+static bool serves_fleet(const Command *command) {
+    return g_strv_contains((const char *[]){"fleet-init", "web", NULL}, command->name) ||
+           (query_command_find(command->name) && !g_str_equal(command->name, "backup"));
+}
+
 int options_parse_command(Invocation *invocation, int argc, char **argv, GError **error) {
     const Command *command = invocation->command;
     int first = parse(invocation, argc, argv, error);
@@ -203,8 +214,12 @@ int options_parse_command(Invocation *invocation, int argc, char **argv, GError 
     if (!command->runs_program && invocation->n_arguments > command->max_arguments)
         return fail(error, EINVAL, "unexpected argument '%s'; see profctl %s --help",
                     invocation->arguments[command->max_arguments], command->name);
-    if (!!invocation->socket + !!invocation->host + !!invocation->db > 1)
-        return fail(error, EINVAL, "give only one of --socket, --host and --db");
+    if (!!invocation->socket + !!invocation->host + !!invocation->db + !!invocation->fleet > 1)
+        return fail(error, EINVAL, "give only one of --socket, --host, --db and --fleet");
+    if ((invocation->fleet_credentials || invocation->fleet_ca) && !invocation->fleet)
+        return fail(error, EINVAL, "--fleet-credentials and --fleet-ca are for --fleet");
+    if (invocation->fleet && !serves_fleet(command))
+        return fail(error, EINVAL, "%s is for one host, and does not take --fleet", command->name);
     if (invocation->token_file && !invocation->host)
         return fail(error, EINVAL, "--token-file is for --host");
     if (!invocation->socket)

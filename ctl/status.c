@@ -108,9 +108,21 @@ static void add_storage(Report *report, const json_t *storage) {
                  text(storage, "set_aside"));
 }
 
+static void add_fleet(Report *report, const json_t *fleet) {
+    if (!fleet)
+        return;
+    add_line(report, "Fleet:", "pushing to %s as %s; lag %s, %lld chunks waiting, %lld lost",
+             text(fleet, "url"), text(fleet, "host"),
+             keep(report, format_duration(integer(fleet, "lag"))),
+             (long long)integer(fleet, "backlog"), (long long)integer(fleet, "lost_chunks"));
+    if (*text(fleet, "error"))
+        add_line(report, "Problem:", "%s", text(fleet, "error"));
+}
+
 static void add_daemon(Report *report, const json_t *status) {
     add_sampling(report, status);
     add_storage(report, json_object_get(status, "storage"));
+    add_fleet(report, json_object_get(status, "fleet"));
     const json_t *http = json_object_get(status, "http");
     if (*text(http, "error"))
         add_line(report, "HTTP:", "not listening: %s", text(http, "error"));

@@ -14,6 +14,8 @@
 #include "common/messages.h"
 #include "common/text.h"
 #include "ctl/client.h"
+#include "ctl/fleet.h"
+#include "storage/fleet/fleet.h"
 #include "storage/reader.h"
 
 enum { PATIENCE_MS = 10000, MAX_MESSAGE_BYTES = 64 << 10 };
@@ -26,7 +28,8 @@ static void print_link(const char *link) {
 
 static int log_in_to_daemon(const Invocation *invocation, GError **error) {
     if (invocation_get(invocation, "listen"))
-        return fail(error, EINVAL, "--listen goes with --db; profd's own is set in profd.conf");
+        return fail(error, EINVAL,
+                    "--listen goes with --db or --fleet; profd's own is set in profd.conf");
     json_auto_t *answer = NULL;
     ClientRequest request = {.path = "/api/v1/login", .post = true, .timeout = 30 * SECOND};
     int r = client_call_json(invocation, &request, &answer, error);
@@ -103,6 +106,17 @@ static int serve_until_stopped(Channel *server, const Config *config, GError **e
     return r;
 }
 
+static int check_source(const Invocation *invocation, Config *config, GError **error) {
+    g_autoptr(StoreReader) reader = NULL;
+    if (invocation->db)
+        return store_reader_open(invocation->db, &reader, error);
+    g_autoptr(Remote) fleet = NULL;
+    int r = fleet_options_apply(invocation, config, error);
+    if (r < 0 || (r = remote_new(config, -1, -1, &fleet, error)) < 0)
+        return r;
+    return fleet_info(fleet, &(StoreInfo){0}, error);
+}
+
 static int serve_file(const Invocation *invocation, GError **error) {
     g_autoptr(Config) config = config_new();
     const char *listen = invocation_get(invocation, "listen");
@@ -111,17 +125,17 @@ static int serve_file(const Invocation *invocation, GError **error) {
         return r;
     if (!config->listen || !strchr(config->listen, ':'))
         return fail(error, EINVAL, "listen: give an address such as 127.0.0.1:8080");
-    g_autoptr(StoreReader) reader = NULL;
-    r = store_reader_open(invocation->db, &reader, error);
-    if (r < 0)
+    if ((r = check_source(invocation, config, error)) < 0)
         return r;
-    g_clear_pointer(&reader, store_reader_free);
 
     /* The server has no capabilities, so as root it could not read another user's private file. */
     struct stat owner = {0};
-    if (geteuid() == 0)
-        stat(invocation->db, &owner);
-    HelperSpec spec = {.argv = (const char *[]){"profd-server", invocation->db, NULL},
+    const char *private_file = invocation->db ?: invocation->fleet_credentials;
+    if (geteuid() == 0 && private_file)
+        stat(private_file, &owner);
+    HelperSpec spec = {.argv =
+                           (const char *[]){invocation->db ? "profd-server" : "profd-fleet-server",
+                                            invocation->db ?: "fleet", NULL},
                        .max_message = MAX_MESSAGE_BYTES,
                        .uid = owner.st_uid,
                        .gid = owner.st_gid};
@@ -135,21 +149,23 @@ static int serve_file(const Invocation *invocation, GError **error) {
 }
 
 static int run_web(const Invocation *invocation, GError **error) {
-    return invocation->db ? serve_file(invocation, error) : log_in_to_daemon(invocation, error);
+    return invocation->db || invocation->fleet ? serve_file(invocation, error)
+                                               : log_in_to_daemon(invocation, error);
 }
 
 static const Parameter web_options[] = {
     {.name = "listen",
      .argument = "ADDR:PORT",
-     .help = "With --db, the loopback address to serve on (default: a free port)"},
+     .help = "With --db or --fleet, the loopback address to serve on (default: a free port)"},
     {0},
 };
 
 const Command web_command = {
     .name = "web",
     .summary = "Print a link that logs a browser in to the web page",
-    .details = "The link works once, within a minute. With --db, serves that file until Ctrl-C.\n"
-               "From another machine, forward the port first: ssh -L 7763:127.0.0.1:7763 HOST",
+    .details =
+        "The link works once, within a minute. With --db or --fleet, serves that until Ctrl-C.\n"
+        "From another machine, forward the port first: ssh -L 7763:127.0.0.1:7763 HOST",
     .examples = "sudo profctl web\n"
                 "profctl web --db profile.db\n",
     .section = SECTION_UPKEEP,

@@ -11,6 +11,7 @@ libsampler_a_SOURCES = \
 	daemon/jobs.c daemon/jobs.h \
 	daemon/keeper_link.c daemon/keeper_link.h \
 	daemon/one_shot.c daemon/one_shot.h \
+	daemon/push_link.c daemon/push_link.h \
 	daemon/sampler.c daemon/sampler.h \
 	daemon/server_link.c daemon/server_link.h \
 	daemon/snapshots.c daemon/snapshots.h \
@@ -48,6 +49,16 @@ check_PROGRAMS += sampler-test
 TESTS += sampler-test
 sampler_test_SOURCES = tests/unit/sampler_test.c
 sampler_test_LDADD = $(SAMPLER_LAYER) $(CMOCKA_LIBS)
+
+if HAVE_HTTP
+pkglibexec_PROGRAMS += profd-push
+endif
+profd_push_SOURCES = \
+	daemon/push/main.c \
+	daemon/push/position.c daemon/push/position.h \
+	daemon/push/pyroscope.c daemon/push/pyroscope.h \
+	daemon/push/queue.c daemon/push/queue.h
+profd_push_LDADD = $(STORAGE_LAYER) $(CURL_LIBS)
 
 profd_worker_SOURCES += \
 	daemon/unwind/cfi_rules.c daemon/unwind/cfi_rules.h \

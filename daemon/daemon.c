@@ -13,6 +13,7 @@
 #include "daemon/flushes.h"
 #include "daemon/hotplug.h"
 #include "daemon/process/cgroup.h"
+#include "daemon/push_link.h"
 #include "daemon/server_link.h"
 #include "daemon/snapshots.h"
 #include "daemon/state_dir.h"
@@ -116,7 +117,8 @@ int daemon_reload(Daemon *daemon, GError **error) {
     if ((r = check_fixed("state-dir", old->state_dir, config->state_dir, error)) < 0 ||
         (r = check_fixed("socket", old->socket, config->socket, error)) < 0 ||
         (r = check_fixed("pod-log-dir", old->pod_log_dir, config->pod_log_dir, error)) < 0 ||
-        (r = server_link_check(daemon, error)) < 0 || (r = daemon_apply(daemon, error)) < 0) {
+        (r = push_link_check(daemon, error)) < 0 || (r = server_link_check(daemon, error)) < 0 ||
+        (r = daemon_apply(daemon, error)) < 0) {
         daemon->config = old;
         daemon->frequency.value = frequency;
         config_free(config);
@@ -125,6 +127,7 @@ int daemon_reload(Daemon *daemon, GError **error) {
     override_clear(&daemon->frequency);
     config_free((Config *)old);
     supervised_configure(keeper_link_process(sampler_keeper(daemon->sampler)));
+    push_link_refresh(daemon);
     return 0;
 }
 
@@ -168,7 +171,7 @@ static int start(Daemon *daemon, GError **error) {
     daemon->db = g_build_filename(config->state_dir, "profd.db", NULL);
     int r;
     if ((r = daemon->state_fd = state_dir_open(config->state_dir, &daemon->accounts, error)) < 0 ||
-        (r = server_link_check(daemon, error)) < 0 ||
+        (r = server_link_check(daemon, error)) < 0 || (r = push_link_check(daemon, error)) < 0 ||
         (r = daemon->socket_fd = listen_on_socket(config->socket, &daemon->accounts, error)) < 0)
         return r;
     limit_own_privileges();
@@ -177,7 +180,8 @@ static int start(Daemon *daemon, GError **error) {
     if ((r = sampler_new(&settings, &daemon->sampler, error)) < 0 ||
         (r = supervised_await_ready(keeper_link_process(sampler_keeper(daemon->sampler)), error)) <
             0 ||
-        (r = server_link_start(daemon, error)) < 0 || (r = daemon_apply(daemon, error)) < 0)
+        (r = server_link_start(daemon, error)) < 0 || (r = push_link_start(daemon, error)) < 0 ||
+        (r = daemon_apply(daemon, error)) < 0)
         return r;
     if (missing)
         log_warning("stacks will be cut or unnamed: profd lacks %s", missing);
@@ -228,6 +232,7 @@ int daemon_run(const ConfigSource *source, GError **error) {
     flushes_forget(&daemon);
     if (daemon.sampler && sampler_finish(daemon.sampler, NULL, r < 0 ? NULL : error) < 0)
         r = r < 0 ? r : -EIO;
+    push_link_stop(&daemon);
     flushes_free(daemon.flushes);
     target_clear(&daemon.target);
     g_ptr_array_unref(daemon.snapshots);

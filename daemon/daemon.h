@@ -39,6 +39,8 @@ typedef struct {
     Supervised server;
     unsigned server_incarnation;
     char *server_settings; /* What it was started with, to tell when it must be started anew. */
+    Supervised pusher;
+    json_t *pushed; /* Its last report. */
     struct Flushes *flushes;
     GPtrArray *snapshots;
     json_t *controls; /* The latest commands, for status. */

@@ -74,18 +74,22 @@ int state_dir_open(const char *path, const Accounts *accounts, GError **error) {
     return r < 0 ? r : g_steal_fd(&fd);
 }
 
+int state_dir_create(int state_fd, const Accounts *accounts, const char *name) {
+    gid_t own_group = setfsgid(accounts->keeper ? accounts->group : getegid());
+    uid_t own_user = act_as_keeper(accounts);
+    int fd = openat(state_fd, name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK, 0640);
+    setfsuid(own_user);
+    setfsgid(own_group);
+    return fd;
+}
+
 static int write_token(int state_fd, const Accounts *accounts) {
     uint8_t secret[TOKEN_BYTES];
     if (getrandom(secret, sizeof(secret), 0) != sizeof(secret))
         return -1;
     g_autofree char *encoded = g_base64_encode(secret, sizeof(secret));
     g_autofree char *line = g_strconcat(g_strdelimit(encoded, "+/", 'x'), "\n", NULL);
-    gid_t own_group = setfsgid(accounts->keeper ? accounts->group : getegid());
-    uid_t own_user = act_as_keeper(accounts);
-    auto_fd fd =
-        openat(state_fd, "token", O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK, 0640);
-    setfsuid(own_user);
-    setfsgid(own_group);
+    auto_fd fd = state_dir_create(state_fd, accounts, "token");
     return fd < 0 || write(fd, line, strlen(line)) < 0 ? -1 : fsync(fd);
 }
 

@@ -10,6 +10,9 @@ int state_dir_open(const char *path, const Accounts *accounts, GError **error);
 /* A descriptor of the token in the state directory, which is made the first time. */
 int state_dir_open_token(int state_fd, const Accounts *accounts, GError **error);
 
+/* Opens a file there for reading and writing, which is the keeper's if it is new; or -1. */
+int state_dir_create(int state_fd, const Accounts *accounts, const char *name);
+
 /* Opens and unlinks a file that a keeper wrote there, with anything that SQLite left beside it. */
 int state_dir_take_file(int state_fd, const Accounts *accounts, const char *name);
 

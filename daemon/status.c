@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "daemon/push_link.h"
+
 /* Finding profd's processes takes a pass over /proc, and health checks come often. */
 #define CENSUS_LIFE MINUTE
 
@@ -77,6 +79,9 @@ json_t *status_describe(const Daemon *daemon) {
         (json_int_t)counts.samples, "lost", (json_int_t)counts.lost, "cut", (json_int_t)counts.cut,
         "lost_records", (json_int_t)counts.lost_records, "cost", describe_cost(facts), "controls",
         daemon->controls, "storage", keeper_link_status(sampler_keeper(daemon->sampler)));
+    json_t *fleet = push_link_status(daemon, json_object_get(status, "storage"));
+    if (fleet)
+        json_object_set_new(status, "fleet", fleet);
     int64_t until = daemon->pause.value ? daemon->pause.until : daemon->frequency.until;
     if (until)
         json_object_set_new(status, "until", json_integer(until));

@@ -3,6 +3,8 @@
 
 #include "profile/call_tree.h"
 
+void gzip_append(const void *data, size_t size, GString *out);
+
 /* Sorted lines. */
 void folded_write(const Profile *profile, CallRoots roots, GString *out);
 

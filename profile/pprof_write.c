@@ -212,7 +212,7 @@ static void add_samples(Writer *writer, CallRoots labels) {
     }
 }
 
-static void append_gzipped(const uint8_t *data, size_t size, GString *out) {
+void gzip_append(const void *data, size_t size, GString *out) {
     enum { GZIP_WINDOW = 15 + 16, MEMORY_LEVEL = 8, LEVEL = 3 };
     z_stream stream = {.next_in = (uint8_t *)data, .avail_in = size};
     if (deflateInit2(&stream, LEVEL, Z_DEFLATED, GZIP_WINDOW, MEMORY_LEVEL, Z_DEFAULT_STRATEGY))
@@ -259,7 +259,7 @@ static void append_message(Writer *writer, GString *out) {
         message.strings[i] = (char *)string_pool_get(writer->strings, i);
 
     g_autofree uint8_t *packed = g_malloc(pprof__profile__get_packed_size(&message));
-    append_gzipped(packed, pprof__profile__pack(&message, packed), out);
+    gzip_append(packed, pprof__profile__pack(&message, packed), out);
 }
 
 void pprof_write(const Profile *profile, CallRoots labels, GString *out) {

@@ -4,6 +4,7 @@ libquery_a_SOURCES = \
 	query/annotate.c \
 	query/database.c \
 	query/diff.c \
+	query/hosts.c \
 	query/moment.c query/moment.h \
 	query/processes.c \
 	query/programs.c query/programs.h \

@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "profile/wording.h"
 #include "query/sheet.h"
+#include "storage/fleet/fleet.h"
 
 #define MAX_ANSWER_BYTES ((size_t)1 << 30)
 enum { CELL_OVERHEAD = 40 };
@@ -97,14 +98,18 @@ static int answer_sql(QueryRun *run, GError **error) {
                                       ? run_selection(run, SIDE_MAIN)
                                       : selection_copy(query->filters[SIDE_MAIN]);
     bool narrowed = query->windows[SIDE_MAIN].given || query_has_filter(query, SIDE_MAIN);
+    if (run_check_fields(run, within, error) < 0)
+        return -EINVAL;
     g_autoptr(GPtrArray) cells = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GPtrArray) keys = g_ptr_array_new_with_free_func(g_free);
     Result result = {.run = run, .cells = cells, .keys = keys};
     if (run->format == FORMAT_JSON)
         g_string_append(run->body, ",\"rows\":[");
     g_autoptr(GError) cause = NULL;
-    int r = store_reader_sql(run->readers[SIDE_MAIN], sql, narrowed ? within : NULL, on_row,
-                             &result, &cause);
+    int r = run->source->fleet
+                ? fleet_sql(run->source->fleet, sql, within, on_row, &result, &cause)
+                : store_reader_sql(run->readers[SIDE_MAIN], sql, narrowed ? within : NULL, on_row,
+                                   &result, &cause);
     g_autofree bool *to_right = result.to_right;
     if (r == -EINVAL)
         return query_refuse(query, "query", error, "%s", cause->message);
@@ -150,6 +155,8 @@ const QueryCommand sql_query = {
 };
 
 static int answer_backup(QueryRun *run, GError **error) {
+    if (run->source->fleet)
+        return fail(error, EINVAL, "a fleet is backed up with ClickHouse's own tools");
     const char *directory = run->source->scratch_dir;
     run->fd = directory ? open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)
                         : memfd_create("backup", MFD_CLOEXEC);

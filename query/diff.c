@@ -59,6 +59,9 @@ static int load(QueryRun *run, Comparison *comparison, GError **error) {
             return r;
         selection->detail = DETAIL_TOTALS;
         selection->by = PROGRAM_FIELDS;
+        /* In a fleet, some process is always starting. */
+        if (run->source->fleet)
+            selection->by &= ~(FIELD_BIT(FIELD_PID) | FIELD_BIT(FIELD_STARTED));
         if ((r = run_select(run, side, selection, &comparison->processes[side], error)) < 0)
             return r;
     }
@@ -208,7 +211,7 @@ static void check_limit(QueryRun *run, const Comparison *comparison, const GArra
 static void describe_changes(QueryRun *run, const Comparison *comparison, bool two_programs) {
     json_t *programs = json_array();
     if (!run->empty) {
-        bool with_starts = !comparison->totals && !two_programs;
+        bool with_starts = !comparison->totals && !two_programs && !run->source->fleet;
         programs_compare(comparison->processes, with_starts, run->query->zone, programs);
         programs_compare_images(comparison->stacks, programs);
     }
@@ -263,8 +266,12 @@ static int answer_diff(QueryRun *run, GError **error) {
     comparison.totals = mode == COMPARE_AUTO ? two_runs : mode == COMPARE_TOTAL;
     comparison.base_scale = comparison.totals || run->empty
                                 ? 1
-                                : (double)comparison.stacks[SIDE_MAIN]->duration /
-                                      (double)comparison.stacks[SIDE_BASE]->duration;
+                                : (double)profile_host_time(comparison.stacks[SIDE_MAIN]) /
+                                      (double)profile_host_time(comparison.stacks[SIDE_BASE]);
+    if (run->source->fleet && !comparison.totals && !run->empty)
+        run_note(run, "The baseline's %u host(s) are scaled to the window's %u.",
+                 comparison.stacks[SIDE_BASE]->hosts.length,
+                 comparison.stacks[SIDE_MAIN]->hosts.length);
     bool two_programs = compares_two_programs(run, &comparison);
     CallRoots roots = {&(Field){FIELD_COMM}, two_programs ? 0 : 1};
     comparison.tree = call_tree_new("all");

@@ -36,12 +36,19 @@ static const Grouping process_fields = {
     .n_fields = 9,
 };
 
+static Grouping fields_of_process(const QueryRun *run) {
+    Grouping fields = {.fields = {FIELD_HOST}, .n_fields = run->source->fleet ? 1 : 0};
+    for (unsigned i = 0; i < process_fields.n_fields; i++)
+        grouping_add(&fields, process_fields.fields[i]);
+    return fields;
+}
+
 static int answer_ps(QueryRun *run, GError **error) {
+    Grouping fields = fields_of_process(run);
     g_autoptr(Profile) profile = NULL;
     /* The start time keeps apart two processes that had the same PID. */
-    int r =
-        run_load_detail(run, DETAIL_TOTALS,
-                        grouping_bits(&process_fields) | FIELD_BIT(FIELD_STARTED), &profile, error);
+    int r = run_load_detail(run, DETAIL_TOTALS, grouping_bits(&fields) | FIELD_BIT(FIELD_STARTED),
+                            &profile, error);
     if (r < 0)
         return r;
     g_autoptr(GArray) shares = rank(profile, NULL);
@@ -53,7 +60,7 @@ static int answer_ps(QueryRun *run, GError **error) {
             json_pack("{s:o,s:o,s:o}", "total", json_number(summary_amount(profile, weight)),
                       "rate", json_number(summary_rate(profile, weight)), "percent",
                       json_number(summary_percent(profile, weight)));
-        sheet_set_labels(row, profile, share.id, &process_fields, "");
+        sheet_set_labels(row, profile, share.id, &fields, "");
         json_array_append_new(rows, row);
     }
     Column columns[3 + N_FIELDS] = {
@@ -61,7 +68,7 @@ static int answer_ps(QueryRun *run, GError **error) {
         {"total", summary_amount_heading(profile), sheet_amount_type(profile)},
         {"rate", summary_rate_heading(profile), CELL_NUMBER},
     };
-    unsigned n_columns = 3 + sheet_label_columns(&process_fields, columns + 3);
+    unsigned n_columns = 3 + sheet_label_columns(&fields, columns + 3);
     columns[n_columns - 1].heading = NULL; /* Build IDs are too wide for a terminal. */
     json_object_set_new(run->reply, "row_count", json_integer(shares->len));
     sheet_answer(run, columns, n_columns, rows);
@@ -84,7 +91,7 @@ const QueryCommand ps_query = {
 };
 
 static int answer_values(QueryRun *run, GError **error) {
-    Grouping fields = process_fields;
+    Grouping fields = fields_of_process(run);
     grouping_add(&fields, FIELD_THREAD);
     g_autoptr(Profile) profile = NULL;
     int r = run_load_detail(run, DETAIL_TOTALS, grouping_bits(&fields), &profile, error);
@@ -97,7 +104,9 @@ static int answer_values(QueryRun *run, GError **error) {
         for (unsigned at = 0; at < MIN(shares->len, MAX_SUGGESTIONS); at++)
             json_array_append_new(
                 list, json_text(profile_text(profile, g_array_index(shares, Share, at).id)));
-        json_object_set_new(values, field_name(fields.fields[i]), list);
+        json_object_set_new(
+            values, fields.fields[i] == FIELD_HOST ? "host-name" : field_name(fields.fields[i]),
+            list);
     }
     json_object_set_new(run->reply, "values", values);
     return 0;

@@ -105,6 +105,7 @@ bool query_needs_flush(const Query *query);
 void query_set_chunks(Query *query, int64_t after, int64_t through);
 
 typedef struct {
+    struct Remote *fleet; /* If it is not NULL, it is asked in place of `db`. */
     const char *db;
     int db_fd;               /* A finished recording, read if `db` is NULL. */
     const char *base_db;     /* diff's baseline; NULL for `db`. */

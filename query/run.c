@@ -7,14 +7,16 @@
 #include "common/text.h"
 #include "query/html_page.h"
 #include "query/summary.h"
+#include "storage/fleet/fleet.h"
 
 extern const QueryCommand top_query, ps_query, flame_query, tree_query, timeline_query,
-    annotate_query, diff_query, export_query, sql_query, values_query, backup_query, doctor_query;
+    annotate_query, diff_query, export_query, sql_query, values_query, backup_query, doctor_query,
+    hosts_query;
 
 const QueryCommand *const query_commands[] = {
     &top_query,      &ps_query,     &flame_query,  &tree_query, &timeline_query,
     &annotate_query, &diff_query,   &export_query, &sql_query,  &values_query,
-    &backup_query,   &doctor_query, NULL,
+    &backup_query,   &doctor_query, &hosts_query,  NULL,
 };
 
 Answer *answer_new(Format format) {
@@ -74,7 +76,8 @@ static int open_side(QueryRun *run, Side side, const char *path, GError **error)
 }
 
 static int run_command(QueryRun *run, const QueryCommand *command, GError **error) {
-    int r = open_side(run, SIDE_MAIN, run->source->db, error);
+    int r = run->source->fleet ? fleet_info(run->source->fleet, &run->infos[SIDE_MAIN], error)
+                               : open_side(run, SIDE_MAIN, run->source->db, error);
     run->infos[SIDE_BASE] = run->infos[SIDE_MAIN];
     if (r >= 0 && run->source->base_db)
         r = open_side(run, SIDE_BASE, run->source->base_db, error);
@@ -110,12 +113,28 @@ static const char *refused_parameter(const QueryRun *run, Side side, const Selec
     return selection->event ? "event" : NULL;
 }
 
+int run_check_fields(QueryRun *run, const Selection *selection, GError **error) {
+    const char *parameter = selection->filters[FIELD_HOST]     ? "host-name"
+                            : selection->filters[FIELD_LABEL]  ? "label"
+                            : selection->by >> N_STORED_FIELDS ? "by"
+                                                               : NULL;
+    if (!parameter || run->source->fleet)
+        return 0;
+    return query_refuse(run->query, parameter, error,
+                        "only a fleet has hosts and labels; ask one with --fleet URL");
+}
+
 int run_select(QueryRun *run, Side side, const Selection *selection, Profile **ret,
                GError **error) {
     StoreReader *reader = run->readers[side] ?: run->readers[SIDE_MAIN];
-    limit_reader(run, reader);
+    int r = run_check_fields(run, selection, error);
+    if (r < 0)
+        return r;
+    if (reader)
+        limit_reader(run, reader);
     g_autoptr(GError) cause = NULL;
-    int r = store_reader_select(reader, selection, ret, &cause);
+    r = reader ? store_reader_select(reader, selection, ret, &cause)
+               : fleet_select(run->source->fleet, selection, run->infos[side].history, ret, &cause);
     const char *parameter = r == -EINVAL ? refused_parameter(run, side, selection) : NULL;
     if (parameter)
         return query_refuse(run->query, parameter, error, "%s", cause->message);

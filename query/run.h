@@ -28,6 +28,8 @@ struct QueryRun {
 
 /* The side's window and filters, to which the caller adds `detail`, `by` and `step`. */
 Selection *run_selection(const QueryRun *run, Side side);
+/* Refuses hosts and labels outside a fleet. */
+int run_check_fields(QueryRun *run, const Selection *selection, GError **error);
 /* The one place where profiles come from. */
 int run_select(QueryRun *run, Side side, const Selection *selection, Profile **ret, GError **error);
 /* Selects the main side, and describes the result in the reply, the heading and the notes. */

@@ -27,6 +27,8 @@ const Parameter query_filter_parameters[] = {
     FILTER("container", "NAME", "a container's name, or the start of its ID"),
     FILTER("pod", "NAME", "a Kubernetes pod"),
     FILTER("namespace", "NAME", "a Kubernetes namespace"),
+    FILTER("host-name", "NAME", "a host of a fleet, or with !NAME all but that one"),
+    FILTER("label", "K=V", "the hosts of a fleet with that label, or with K!=V without it"),
     FILTER("cpu", "LIST", "CPUs, such as 0,2-3; in recordings only"),
     {"function", "REGEX", "stacks that hold a matching function", PARAMETER_TEXT, 0, false},
     {"event", "NAME", "the event (default: the first, usually CPU time)", PARAMETER_TEXT, 0, false},
@@ -137,7 +139,7 @@ static int apply_filter(Selection *selection, const char *name, const char *valu
         return 0;
     }
     Field field;
-    int r = field_parse(name, &field, error);
+    int r = field_parse(g_str_equal(name, "host-name") ? "host" : name, &field, error);
     return r < 0 ? r : selection_add_filter(selection, field, value, error);
 }
 
@@ -198,7 +200,7 @@ int query_grouping(Query *query, const char *text, CodeLevel deepest, Grouping *
         else
             return query_refuse(query, "by", error,
                                 "'%s' is not one of %spid, comm, exe, build-id, thread, tid, user, "
-                                "unit, container, pod, namespace or cpu",
+                                "unit, container, pod, namespace, cpu, host or label",
                                 *word, listed[deepest]);
     }
     /* A number alone tells a reader nothing. */

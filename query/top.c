@@ -242,7 +242,7 @@ static int answer_top(QueryRun *run, GError **error) {
 static const Parameter top_parameters[] = {
     {"by", "FIELD",
      "function (the default), line, image, pid, comm, exe, build-id, thread, tid, user, unit, "
-     "container, pod, namespace or cpu; or several, such as comm,function",
+     "container, pod, namespace, cpu, host or label; or several, such as comm,function",
      PARAMETER_TEXT, 0, false},
     {"sort", "self|total", "by a function's own time (the default), or with its callees'",
      PARAMETER_TEXT, 0, false},

@@ -42,3 +42,19 @@ tests_unit_store_faults_test_LDADD = $(STORAGE_LAYER) $(CMOCKA_LIBS)
 check_PROGRAMS += tests/bench/generate_history
 tests_bench_generate_history_SOURCES = tests/bench/generate_history.c
 tests_bench_generate_history_LDADD = $(STORAGE_LAYER)
+
+libstorage_a_SOURCES += \
+	storage/fleet/batch.c storage/fleet/batch.h \
+	storage/fleet/clickhouse.c storage/fleet/clickhouse.h \
+	storage/fleet/fleet.h \
+	storage/fleet/plan.c storage/fleet/plan.h \
+	storage/fleet/remote.h \
+	storage/fleet/schema.c \
+	storage/fleet/select.c \
+	storage/fleet/sql.c \
+	storage/fleet/stacks.c
+if HAVE_HTTP
+libstorage_a_SOURCES += storage/fleet/remote.c
+else
+libstorage_a_SOURCES += storage/fleet/no_remote.c
+endif

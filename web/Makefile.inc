@@ -1,7 +1,7 @@
 if HAVE_HTTP
-pkglibexec_PROGRAMS += profd-server
+pkglibexec_PROGRAMS += profd-server profd-fleet-server
 endif
-profd_server_SOURCES = \
+SERVER_FILES = \
 	web/access.c web/access.h \
 	web/control.c \
 	web/job.c web/job.h \
@@ -16,7 +16,10 @@ profd_server_SOURCES = \
 	web/server.h \
 	web/snapshots.c web/snapshots.h \
 	web/tcp.c web/tcp.h
+profd_server_SOURCES = $(SERVER_FILES) web/no_fleet.c
 profd_server_LDADD = $(QUERY_LAYER) $(HTTPD_LIBS)
+profd_fleet_server_SOURCES = $(SERVER_FILES) web/fleet.c
+profd_fleet_server_LDADD = $(profd_server_LDADD) $(CURL_LIBS)
 
 libquery_a_SOURCES += query/html_page.c query/html_page.h
 

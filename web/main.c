@@ -70,7 +70,7 @@ static int start(Program *program, bool again, GError **error) {
     server->snapshots = snapshots_new();
     server->sampler = has_socket ? sampler_new(program->parent) : NULL;
     int r = receive_config(program->parent, server->config, error);
-    if (r < 0)
+    if (r < 0 || (r = server_open_fleet(server, error)) < 0)
         return r;
     raise_descriptor_limit();
     r = sandbox_enter(SERVER_CALLS);

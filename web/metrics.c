@@ -28,6 +28,11 @@ static const Metric status_metrics[] = {
     {"storage_backlog_chunks", "Chunks waiting to be written.", "storage", "backlog", 1},
     {"storage_dropped_chunks_total", "Chunks lost because they could not be written.", "storage",
      "dropped", 1},
+    {"fleet_lag_seconds", "Age of the oldest sample that waits to be pushed.", "fleet", "lag",
+     SECOND},
+    {"fleet_backlog_chunks", "Chunks waiting to be pushed.", "fleet", "backlog", 1},
+    {"fleet_lost_chunks_total", "Chunks that will never be pushed.", "fleet", "lost_chunks", 1},
+    {"fleet_sent_bytes_total", "Bytes pushed.", "fleet", "sent_bytes", 1},
 };
 
 static const Metric coverage_metrics[] = {

@@ -82,6 +82,18 @@ paths:
             text/plain: {}
             text/csv: {}
         default: *refusal
+  /api/v1/hosts:
+    get:
+      summary: A fleet's hosts, those that differ from their peers first
+      parameters: [*limit, *names, *window, *filters, *source, *tabular]
+      responses:
+        "200":
+          description: The hosts; none unless a fleet is served
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Hosts"}}
+            text/plain: {}
+            text/csv: {}
+        default: *refusal
   /api/v1/flame:
     get:
       summary: A flame graph
@@ -419,7 +431,7 @@ components:
         type: object
         properties: {pid: *text, comm: *text, exe: *text, build-id: *text, thread: *text,
                      user: *text, unit: *text, container: *text, pod: *text, namespace: *text,
-                     cpu: *text, function: *text, event: *text}
+                     cpu: *text, function: *text, event: *text, host-name: *text, label: *text}
     baseline:
       name: baseline
       in: query
@@ -430,7 +442,7 @@ components:
                      base-pid: *text, base-comm: *text, base-exe: *text, base-build-id: *text,
                      base-thread: *text, base-user: *text, base-unit: *text, base-container: *text,
                      base-pod: *text, base-namespace: *text, base-cpu: *text, base-function: *text,
-                     base-event: *text}
+                     base-event: *text, base-host-name: *text, base-label: *text}
 
   schemas:
     Time: {type: string, examples: ["14:00", yesterday 2pm, "2027-01-03T14:00:00Z", "@0", now, 5m]}
@@ -473,7 +485,7 @@ components:
       description: The fields that were grouped by.
       properties: {pid: &id {type: [integer, "null"]}, tid: *id, cpu: *id, comm: *text, exe: *text,
                    build_id: *text, thread: *text, user: *text, unit: *text, container: *text,
-                   pod: *text, namespace: *text}
+                   pod: *text, namespace: *text, host: *text, label: *text}
     Top:
       allOf: &answer [{$ref: "#/components/schemas/Answer"}]
       required: [by, rows, row_count]
@@ -507,6 +519,16 @@ components:
         rows:
           type: array
           items: {allOf: *labels, properties: {total: *number, rate: *number, percent: *number}}
+    Hosts:
+      allOf: *answer
+      required: [rows, row_count]
+      properties:
+        row_count: *whole
+        rows:
+          type: array
+          items:
+            properties: {host: *text, recorded_seconds: *number, rate: *number,
+                         median_rate: *number, excess_rate: *number, function: *text}
     Stacks:
       allOf: *answer
       required: [rows]
@@ -633,6 +655,10 @@ components:
         controls:
           type: array
           items: {type: object, properties: {time: *whole, command: *text, by: *text}}
+        fleet:
+          type: object
+          properties: {url: *text, host: *text, lag: *whole, backlog: *whole, pushed_until: *whole,
+                       lost_chunks: *whole, sent_bytes: *whole, error: *text}
         storage:
           type: object
           properties:

@@ -60,6 +60,7 @@ int query_to_output(const Request *request, Query *query, int fd, JobOutput *out
                     GError **error) {
     QuerySource source = {.db = fd < 0 ? request->server->db : NULL,
                           .db_fd = fd,
+                          .fleet = request->server->fleet,
                           .scratch_dir = "/var/tmp",
                           .max_memory =
                               MIN((uint64_t)request->server->config->query_memory, SIZE_MAX)};

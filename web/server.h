@@ -8,6 +8,7 @@
 #include <jansson.h>
 
 #include "common/config.h"
+#include "storage/fleet/remote.h"
 
 typedef struct Access Access;
 typedef struct Jobs Jobs;
@@ -17,6 +18,7 @@ typedef struct Tcp Tcp;
 
 typedef struct {
     const char *db;
+    Remote *fleet; /* If it is not NULL, `db` is only a title. */
     Config *config;
     Access *access;
     Jobs *jobs;
@@ -25,3 +27,6 @@ typedef struct {
     Tcp *tcp;
     int64_t unsent_bytes; /* Of replies that clients have yet to read. */
 } Server;
+
+/* Sets `fleet` from the configuration in profd-fleet-server, and does nothing in profd-server. */
+int server_open_fleet(Server *server, GError **error);

@@ -91,6 +91,7 @@ static int configure(Keeper *keeper, const Message *message, GError **error) {
     /* A helper started now would inherit the sandbox, which forbids the network. */
     keeper->must_restart = g_strcmp0(config->debuginfod, keeper->debuginfod) != 0;
     store_writer_configure(keeper->store, config);
+    store_writer_hold(keeper->store, config->fleet || config->pyroscope ? 0 : INT64_MAX);
     user_frames_configure(keeper->user, config);
     keeper->upkeep_due = !keeper->is_recording;
     /* Now, so that it does not hold up the first answer. */
@@ -142,6 +143,9 @@ static int handle(Keeper *keeper, const Message *message, GError **error) {
     if (message->type == MESSAGE_CHUNK)
         return commit(keeper, message, error);
     Cursor body = {message->data, message->size};
+    int64_t held;
+    if (message->type == MESSAGE_HOLD && cursor_read(&body, &held))
+        store_writer_hold(keeper->store, held);
     KernelSymbolEvent event;
     if (message->type == MESSAGE_KERNEL_SYMBOL && cursor_read(&body, &event))
         kernel_map_note(keeper->kernel, &event, (const char *)body.at);

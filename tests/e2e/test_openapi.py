@@ -13,7 +13,7 @@ SPEC = yaml.safe_load(TEXT)
 QUERIES = [path.removeprefix("/api/v1/") for path, item in SPEC["paths"].items()
            if path.startswith("/api/v1/") and "parameters" in item.get("get", {})]
 CLI_ONLY = {"socket", "host", "token-file", "db", "base-db", "source-dir",
-            "output", "help", "version"}
+            "output", "help", "version", "fleet", "fleet-credentials", "fleet-ca"}
 
 
 def resolved(node):

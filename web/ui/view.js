@@ -23,6 +23,8 @@ export const FILTERS = [
   "pid",
   "build-id",
   "function",
+  "host-name",
+  "label",
 ];
 
 /** @type {() => void} */
