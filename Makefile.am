@@ -25,6 +25,7 @@ BUILT_SOURCES =
 dist_man_MANS =
 CLEANFILES = $(BUILT_SOURCES)
 EXTRA_DIST = LICENSE bootstrap scripts docs tests/run tests/count_results.py tests/packages tests/e2e tests/bench tests/workloads
+EXTRA_DIST += debian tests/guests
 
 include common/Makefile.inc
 include profile/Makefile.inc
