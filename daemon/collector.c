@@ -1,6 +1,7 @@
 #include "daemon/collector.h"
 
 #include "daemon/process/describe.h"
+#include "daemon/runtime/runtime.h"
 
 enum {
     HISTORY_POOL = 16 << 20,
@@ -49,6 +50,7 @@ Collector *collector_new(const CollectorSettings *settings) {
 static void unpark(Collector *collector, Parked *parked) {
     collector->parked_bytes -= parked->size;
     parked->bucket->n_waiting--;
+    runtimes_drop_notes(&parked->walk);
     space_unref(parked->walk.space);
     g_array_unref(parked->walk.frames);
     g_free(parked);
@@ -140,9 +142,12 @@ void collector_add(Collector *collector, const Sample *sample) {
     if (!*sample->thread)
         g_strlcpy(walk.sample.thread, tracker_thread_name(tracker, process, sample->tid),
                   COMM_SIZE);
+    runtimes_take_notes(&settings->unwinder, &walk);
     if (unwind(&settings->unwinder, &walk, false) ||
-        (!park(collector, bucket, identity, &walk) && unwind(&settings->unwinder, &walk, true)))
+        (!park(collector, bucket, identity, &walk) && unwind(&settings->unwinder, &walk, true))) {
         finish(collector, bucket, identity, &walk);
+        runtimes_drop_notes(&walk);
+    }
 }
 
 void collector_resume(Collector *collector) {
@@ -162,6 +167,7 @@ void collector_resume(Collector *collector) {
     }
     g_ptr_array_set_size(collector->parked, (gint)n_left);
     rules_send_questions(settings->unwinder.rules);
+    runtimes_send_questions(settings->unwinder.runtimes);
 
     for (Bucket *bucket;
          (bucket = g_queue_peek_head(&collector->buckets))->closed_at && bucket->n_waiting == 0;) {

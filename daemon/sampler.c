@@ -8,6 +8,7 @@
 #include "daemon/collector.h"
 #include "daemon/cpu_time.h"
 #include "daemon/runtime/hotspot.h"
+#include "daemon/runtime/runtime.h"
 
 #define BUCKET (CHUNK_BUCKET_SECONDS * SECOND)
 /* A recording is stored as it goes, so that little is left to do when it ends. */
@@ -27,6 +28,7 @@ struct Sampler {
     Files *files;
     Rules *rules;
     Tracker *tracker;
+    Runtimes *runtimes;
     Attributions *attributions;
     Collector *collector;
     KeeperLink *keeper;
@@ -218,13 +220,14 @@ static int build(Sampler *sampler, GError **error) {
                                settings->accounts.worker_group, resume_soon, sampler);
     sampler->tracker = tracker_new(sampler->files, sampler->jobs, catch_up, sampler);
     sampler->attributions = attributions_new(sampler->jobs, config->pod_log_dir);
-    sampler->collector = collector_new(
-        &(CollectorSettings){{sampler->files, sampler->tracker, sampler->rules, sampler->jobs},
-                             sampler->attributions,
-                             settings->is_recording,
-                             on_chunk,
-                             on_stack_limit,
-                             sampler});
+    sampler->runtimes = runtimes_new(&sampler->capture);
+    sampler->collector = collector_new(&(CollectorSettings){
+        {sampler->files, sampler->tracker, sampler->rules, sampler->jobs, sampler->runtimes},
+        sampler->attributions,
+        settings->is_recording,
+        on_chunk,
+        on_stack_limit,
+        sampler});
     sampler->keeper = keeper_link_new(
         &(KeeperSettings){settings->loop, settings->config, settings->db, settings->is_recording,
                           settings->accounts, sampler->files, on_committed, sampler});
@@ -235,9 +238,11 @@ static int build(Sampler *sampler, GError **error) {
 static bool destroy(Sampler *sampler) {
     jobs_free(sampler->jobs);
     bool stored = keeper_link_free(sampler->keeper);
+    /* A runtime's last reference may be in any of these, and tells the worker when it goes. */
     collector_free(sampler->collector);
-    rules_free(sampler->rules);
     tracker_free(sampler->tracker);
+    runtimes_free(sampler->runtimes);
+    rules_free(sampler->rules);
     attributions_free(sampler->attributions);
     files_free(sampler->files);
     sd_event_source_disable_unref(sampler->tick);

@@ -1,6 +1,6 @@
 noinst_LIBRARIES += libprofile.a
 libprofile_a_SOURCES = profile/chunk.c profile/chunk.h profile/chunk_wire.c
-libprofile_a_SOURCES += profile/profile.c profile/profile.h profile/selection.c profile/selection.h
+libprofile_a_SOURCES += profile/notices.h profile/profile.c profile/profile.h profile/selection.c profile/selection.h
 libprofile_a_SOURCES += \
 	profile/call_tree.c profile/call_tree.h \
 	profile/demangle.c profile/demangle.h \

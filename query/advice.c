@@ -1,6 +1,7 @@
 #include "query/advice.h"
 
 #include "common/text.h"
+#include "profile/notices.h"
 
 /* Less than this of the kernel's own count is more than chance, given enough samples. */
 #define POOR_COVERAGE 0.9
@@ -104,8 +105,33 @@ static const Advice unnamed_advice[NAMING_SYMBOL] = {
          true},
 };
 
-static const Advice generated_code = {.cause = "It runs generated code, which has no symbol table.",
-                                      "profd names only code that comes from a file."};
+static const Advice generated_code = {
+    .cause = "It runs generated code, which has no symbol table.",
+    "Have its runtime write a perf map (/tmp/perf-PID.map) or a jitdump file."};
+static const struct {
+    const char *notice;
+    Advice advice;
+} runtime_advice[] = {
+    {NOTICE_PYTHON_VERSION,
+     {.cause =
+          "It runs a version of Python that profd does not know, so only native frames are shown.",
+      "Run it with CPython 3.9 to 3.14."}},
+    {NOTICE_PYTHON_CAPTURE,
+     {.cause = "Python's frames can be read only by BPF capture, on Linux 5.17 or later.",
+      "Record as root; for the daemon, see why it does not use BPF.",
+      "profctl status"}},
+    {NOTICE_GO_VERSION,
+     {.cause = "Its table of Go functions is missing, or of a version that profd does not know.",
+      "Build it with Go 1.18 or later."}},
+    {NOTICE_NODE_FLAGS,
+     {.cause = "Node.js tells the names of JavaScript functions only when it is asked to.",
+      "Start it with these flags, or put them in NODE_OPTIONS.",
+      "node --perf-basic-prof --interpreted-frames-native-stack"}},
+    {NOTICE_DOTNET_SETTING,
+     {.cause = ".NET tells the names of its methods only when it is asked to.",
+      "Start it with this in its environment.",
+      "DOTNET_PerfMapEnabled=1"}},
+};
 static const Advice unlisted_kernel_code = {
     .cause = "The kernel no longer listed this code, or never did: a module's init code, a module "
              "that was soon removed, or a hidden BPF program.",
@@ -146,9 +172,12 @@ static Tally *tally_for(Table *tallies, const Profile *profile, const ProfileSam
     return table_at(tallies, Tally, number);
 }
 
-static const Advice *advice_for_unnamed(const ProfileFunction *function) {
+static const Advice *advice_for_unnamed(const Profile *profile, const ProfileFunction *function) {
     if (function->naming >= NAMING_SYMBOL)
         return NULL;
+    for (size_t i = 0; function->kind != IMAGE_NATIVE && i < G_N_ELEMENTS(runtime_advice); i++)
+        if (g_str_equal(profile_text(profile, function->image), runtime_advice[i].notice))
+            return &runtime_advice[i].advice;
     if (function->kind == IMAGE_JIT || function->kind == IMAGE_INTERPRETED)
         return &generated_code;
     if (function->kind == IMAGE_IMPORTED)
@@ -166,11 +195,14 @@ static void tally_sample(Table *tallies, const Profile *profile, uint32_t number
         const ProfileFunction *function =
             profile_function(profile, profile_node_function(profile, node));
         outermost = function->kind == IMAGE_KERNEL ? NULL : function;
-        const Advice *advice = advice_for_unnamed(function);
+        const Advice *advice = advice_for_unnamed(profile, function);
         if (!advice)
             continue;
         Tally *tally = tally_for(tallies, profile, sample, advice, function);
-        tally->weight += node == sample->node ? sample->weight : 0;
+        /* An interpreter's notice stands for all of the stack. */
+        bool is_to_blame = node == sample->node || (function->kind == IMAGE_INTERPRETED &&
+                                                    tally->last_sample != number + 1);
+        tally->weight += is_to_blame ? sample->weight : 0;
         tally->stack_weight += tally->last_sample != number + 1 ? sample->weight : 0;
         tally->last_sample = number + 1;
     }

@@ -23,6 +23,7 @@ enum {
     BPF_SAMPLE_IN_EXEC = 2,
     BPF_SAMPLE_CAPPED = 4,
     BPF_SAMPLE_TOP_UNKNOWN = 8,
+    BPF_SAMPLE_KNOWN_RUNTIME = 128,
     BPF_SAMPLE_NO_STACK = 16,
 };
 
@@ -32,9 +33,10 @@ enum {
 struct bpf_sample {
     __u64 time, weight, cgroup_id;
     __u64 stack_start, stack_end;
+    __u64 program, program_run, thread_pointer;
     __u32 pid, tid, uid;
     __u32 tag;
-    __u32 n_pages, n_kernel_frames;
+    __u32 n_pages, n_notes, n_kernel_frames;
     __u32 n_hidden_frames; /* So many of the innermost are left out. */
     __u16 cpu;
     __u8 events; /* One bit each. */

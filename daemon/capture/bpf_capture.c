@@ -53,6 +53,8 @@ static void configure(struct capture_bpf *program, const CaptureSettings *settin
         .stack_limit = MIN(settings->stack_size, (BPF_MAX_PAGES - 2) * (size_t)BPF_PAGE_SIZE),
         .period = capture_period(settings),
         .wake_threshold = ring_size / 4,
+        .reads_runtimes =
+            libbpf_probe_bpf_helper(BPF_PROG_TYPE_PERF_EVENT, BPF_FUNC_loop, NULL) > 0,
         .opened_at = clock_now(CLOCK_MONOTONIC),
         .target_pid = settings->pid,
         .tree_root = settings->tree_root,
@@ -269,4 +271,15 @@ void bpf_capture_take_losses(BpfCapture *bpf, CaptureLosses *losses) {
 
 void bpf_capture_limit_stack(BpfCapture *bpf, uint32_t pid, uint32_t size) {
     bpf_map_update_elem(bpf_map__fd(bpf->program->maps.stack_limits), &pid, &size, BPF_ANY);
+}
+
+void bpf_capture_describe_runtime(BpfCapture *bpf, uint64_t key, const struct bpf_runtime *runtime,
+                                  bool replace) {
+    bpf_map_update_elem(bpf_map__fd(bpf->program->maps.runtimes), &key, runtime,
+                        replace ? BPF_ANY : BPF_NOEXIST);
+    bpf->program->bss->knows_runtimes = true;
+}
+
+void bpf_capture_set_python_epoch(BpfCapture *bpf, uint32_t epoch) {
+    bpf->program->bss->python_epoch = epoch;
 }

@@ -8,6 +8,7 @@
 
 #define FLAG_BITS (BPF_RINGBUF_BUSY_BIT | BPF_RINGBUF_DISCARD_BIT)
 G_STATIC_ASSERT((int)BPF_PAGE_SIZE == (int)STACK_PAGE_SIZE);
+G_STATIC_ASSERT(sizeof(struct bpf_note) < sizeof(struct bpf_sample));
 
 int bpf_ring_map(BpfRing *ring, int fd, size_t size) {
     size_t page = getpagesize();
@@ -21,10 +22,12 @@ int bpf_ring_map(BpfRing *ring, int fd, size_t size) {
     ring->produced = (const void *)producer;
     ring->data = producer + page;
     ring->size = size;
+    ring->notes = g_ptr_array_new();
     return 0;
 }
 
 void bpf_ring_unmap(BpfRing *ring) {
+    g_clear_pointer(&ring->notes, g_ptr_array_unref);
     if (ring->consumed)
         munmap(ring->consumed, getpagesize());
     if (ring->produced)
@@ -79,6 +82,24 @@ static Stack find_pages(BpfRing *ring, const struct bpf_sample *sample) {
                    sample->flags & BPF_SAMPLE_CAPPED};
 }
 
+static void find_notes(BpfRing *ring, const struct bpf_sample *sample, Sample *ret) {
+    unsigned long position = *ring->consumed;
+    unsigned long end = __atomic_load_n(ring->produced, __ATOMIC_ACQUIRE);
+    g_ptr_array_set_size(ring->notes, 0);
+    while (ring->notes->len < sample->n_notes &&
+           (position = position_after(ring, position)) != end) {
+        const struct bpf_note *note = record_at(ring, position);
+        if (header_at(ring, position) == sizeof(*note) && note->tag == sample->tag)
+            g_ptr_array_add(ring->notes, (gpointer)note);
+    }
+    ret->notes = (const struct bpf_note *const *)ring->notes->pdata;
+    ret->n_notes = ring->notes->len;
+    ret->program = sample->program;
+    ret->program_run = sample->program_run;
+    ret->thread_pointer = sample->thread_pointer;
+    ret->flags |= sample->flags & BPF_SAMPLE_KNOWN_RUNTIME ? SAMPLE_KNOWN_RUNTIME : 0;
+}
+
 void bpf_ring_read(BpfRing *ring, Sample *ret) {
     static const uint8_t order[] = {PT_REGS_ORDER};
     const struct bpf_sample *sample = record_at(ring, *ring->consumed);
@@ -100,6 +121,8 @@ void bpf_ring_read(BpfRing *ring, Sample *ret) {
         .kernel_frames = (const uint64_t *)sample->kernel_frames + sample->n_hidden_frames,
         .stack = find_pages(ring, sample),
     };
+    if (sample->program)
+        find_notes(ring, sample, ret);
     memcpy(ret->thread, sample->thread, sizeof(ret->thread) - 1);
     for (size_t i = 0; i < G_N_ELEMENTS(order); i++)
         if (order[i] != REG_NONE)

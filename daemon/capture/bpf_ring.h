@@ -2,8 +2,11 @@
  * and cannot look ahead, which would mean copying every stack. */
 #pragma once
 
+#include <glib.h>
+
 #include "daemon/capture/bpf_abi.h"
 #include "daemon/capture/sample.h"
+#include "daemon/runtime/notes_abi.h"
 
 typedef struct {
     unsigned long *consumed;
@@ -11,6 +14,7 @@ typedef struct {
     const uint8_t *data; /* Mapped twice over, so no record wraps. */
     size_t size;
     const uint8_t *pages[BPF_MAX_PAGES];
+    GPtrArray *notes;
 } BpfRing;
 
 int bpf_ring_map(BpfRing *ring, int fd, size_t size);

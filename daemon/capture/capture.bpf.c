@@ -155,6 +155,28 @@ static __always_inline bool copy_stack(struct bpf_sample *sample, struct task_st
     return true;
 }
 
+#include "daemon/runtime/go.bpf.h"
+#include "daemon/runtime/python.bpf.h"
+
+/* False if the ring is full. */
+static __always_inline bool copy_user_side(struct task_struct *task, const struct reader *reader) {
+    struct goroutine goroutine = {0};
+    find_stack(task, reader->sample);
+    const struct bpf_runtime *runtime = find_runtime(task, reader->sample);
+    if (!runtime)
+        return copy_stack(reader->sample, reader->other);
+    reader->sample->flags |= BPF_SAMPLE_KNOWN_RUNTIME;
+    if (runtime->kind == BPF_RUNTIME_GO)
+        find_go_stacks(reader, &goroutine);
+    if (!copy_stack(reader->sample, reader->other))
+        return false;
+    if (runtime->kind == BPF_RUNTIME_PYTHON)
+        note_python(reader, runtime);
+    else if (goroutine.size)
+        note_goroutine(reader, &goroutine);
+    return true;
+}
+
 static __always_inline void count_lost(__u8 events, __u64 weight) {
     for (int event = 0; event < BPF_MAX_EVENTS; event++)
         if (events >> event & 1)
@@ -201,6 +223,7 @@ static __always_inline bool emit(void *context, struct task_struct *task, enum o
     sample->tag = sample->tid ^ sample->time << 22;
     sample->cpu = bpf_get_smp_processor_id();
     sample->n_pages = sample->stack_start = sample->stack_end = 0;
+    sample->n_notes = sample->program = 0;
     sample->flags = BPF_CORE_READ_BITFIELD(task, in_execve) ? BPF_SAMPLE_IN_EXEC : 0;
     bpf_probe_read_kernel(sample->thread, sizeof(sample->thread), task->comm);
     void *frames = sample->kernel_frames;
@@ -216,8 +239,7 @@ static __always_inline bool emit(void *context, struct task_struct *task, enum o
     if (!task->mm || (task->flags & PF_KTHREAD) || sample->registers[PT_REGS_PC] == 0) {
         sample->flags |= BPF_SAMPLE_NO_USER;
     } else {
-        find_stack(task, sample);
-        if (!copy_stack(sample, is_current ? NULL : task)) {
+        if (!copy_user_side(task, &(struct reader){is_current ? NULL : task, sample})) {
             bpf_ringbuf_discard(sample, BPF_RB_FORCE_WAKEUP);
             return false;
         }

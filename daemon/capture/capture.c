@@ -481,3 +481,14 @@ void capture_limit_stack(Capture *capture, uint32_t pid, uint32_t size) {
     if (capture->bpf)
         bpf_capture_limit_stack(capture->bpf, pid, size);
 }
+
+void capture_describe_runtime(Capture *capture, uint64_t key, const struct bpf_runtime *runtime,
+                              bool replace) {
+    if (capture && capture->bpf)
+        bpf_capture_describe_runtime(capture->bpf, key, runtime, replace);
+}
+
+void capture_set_python_epoch(Capture *capture, uint32_t epoch) {
+    if (capture && capture->bpf)
+        bpf_capture_set_python_epoch(capture->bpf, epoch);
+}

@@ -82,3 +82,9 @@ CaptureLosses capture_take_losses(Capture *capture);
 
 /* How much to copy of the process's stacks whose tops are not known. */
 void capture_limit_stack(Capture *capture, uint32_t pid, uint32_t size);
+
+/* For the BPF program: see daemon/runtime/notes_abi.h. The capture may be NULL. */
+struct bpf_runtime;
+void capture_describe_runtime(Capture *capture, uint64_t key, const struct bpf_runtime *runtime,
+                              bool replace);
+void capture_set_python_epoch(Capture *capture, uint32_t epoch);

@@ -12,6 +12,8 @@ enum {
     SAMPLE_NO_STACK =
         1 << 5,            /* Occurrences that were only counted; the PC is 0 or the last one's. */
     SAMPLE_CHAIN = 1 << 7, /* The "stack" is the 64-bit return addresses that the kernel found. */
+        1 << 5, /* Occurrences that were only counted; the PC is 0 or the last one's. */
+    SAMPLE_KNOWN_RUNTIME = 1 << 7, /* The BPF program has been told of its program. */
 };
 
 typedef struct {
@@ -28,4 +30,9 @@ typedef struct {
     const uint64_t *kernel_frames; /* Innermost first. */
     Registers registers;
     Stack stack;
+
+    /* See daemon/runtime/notes_abi.h. All 0 if the capture cannot read runtimes. */
+    uint64_t program, program_run, thread_pointer;
+    const struct bpf_note *const *notes;
+    uint32_t n_notes;
 } Sample;

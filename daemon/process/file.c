@@ -400,6 +400,7 @@ void files_identified(Files *files, File *file, const RulesIdentity *identity) {
             close_descriptors(files, file);
         return;
     }
+    file->traits = identity->traits & ~TRAIT_GENERATED;
     g_free(file->build_id);
     file->build_id = g_strndup(identity->build_id, strspn(identity->build_id, "0123456789abcdef"));
     const struct statx *status = &file->status;

@@ -35,6 +35,7 @@ struct File {
     int64_t checked_at, content_since;
     File *successor; /* What the same inode held from successor->content_since on. */
     bool killed_worker;
+    uint8_t traits;
     bool awaits_symbols;
     RulesSymbols *symbols; /* Those that a language runtime asked for. */
 

@@ -1,3 +1,264 @@
 #include "daemon/runtime/perf_map.h"
 
-const Runtime perf_map_runtime = {0};
+#include <unistd.h>
+
+#include "common/cursor.h"
+#include "common/fd.h"
+#include "daemon/runtime/code_list.h"
+#include "daemon/runtime/code_list_open.h"
+#include "daemon/runtime/code_names.h"
+
+#define FIRST_RETRY (50 * MILLISECOND)
+#define LAST_RETRY (10 * SECOND)
+enum { MAX_ADDRESSES = 16384 }; /* In one request. */
+
+typedef enum { LIST_ABSENT, LIST_OPENING, LIST_OPEN } ListState;
+
+typedef struct {
+    uint64_t address;
+    NamedFrame *frame;
+} Named;
+
+typedef struct {
+    Table addresses; /* Of Named. */
+    int64_t asked_at;
+} Batch;
+
+/* Counted by g_rc_box. */
+typedef struct {
+    const Unwinder *unwinder;
+    Rules *rules; /* It outlasts the unwinder. */
+    uint32_t number;
+    ListState state;
+    int64_t tried_at, retry_after;
+    int fd; /* Until the worker gets it. */
+    bool is_jitdump, is_listed;
+    const char *image; /* For unnamed frames while there is no list. */
+    Batch wanted, asked, answered;
+} PerfMap;
+
+typedef struct {
+    PerfMap *map;
+    CodeListOwner owner;
+    int fd;
+    bool is_jitdump;
+} Opening;
+
+static Batch batch_new(void) {
+    return (Batch){TABLE_OF(Named, frame), 0};
+}
+
+static void batch_clear(Batch *batch) {
+    for (uint32_t i = 0; i < batch->addresses.length; i++)
+        named_frame_unref(table_at(&batch->addresses, Named, i)->frame);
+    table_clear(&batch->addresses);
+    batch->asked_at = 0;
+}
+
+static void map_clear(gpointer data) {
+    PerfMap *map = data;
+    if (map->state == LIST_OPEN)
+        rules_tell(map->rules, RULES_CLOSE_CODE, map->number);
+    fd_close_in_background(map->fd);
+    batch_clear(&map->wanted);
+    batch_clear(&map->asked);
+    batch_clear(&map->answered);
+}
+
+static void map_unref(void *map) {
+    g_rc_box_release_full(map, map_clear);
+}
+
+static void open_on_thread(void *data) {
+    Opening *opening = data;
+    opening->fd = code_list_open(&opening->owner, &opening->is_jitdump);
+}
+
+static void on_opened(void *data) {
+    g_autofree Opening *opening = data;
+    PerfMap *map = opening->map;
+    map->state = opening->fd >= 0 ? LIST_OPEN : LIST_ABSENT;
+    map->fd = MAX(opening->fd, -1);
+    map->is_jitdump = opening->is_jitdump;
+    map->retry_after = CLAMP(map->retry_after * 2, FIRST_RETRY, LAST_RETRY);
+    g_free(opening->owner.dump_path);
+    map_unref(map);
+}
+
+static void look_at_mappings(PerfMap *map, const Space *space, CodeListOwner *owner) {
+    for (; space; space = space->origin ? space->origin->space : NULL) {
+        for (unsigned i = 0; i < space->length; i++) {
+            const FileId *id = &space->mappings[i].file->id;
+            const char *name = strrchr(id->path, '/');
+            if (!name)
+                continue;
+            if (g_str_equal(name, "/node") || g_str_equal(name, "/nodejs") ||
+                g_str_has_prefix(name, "/libnode.so"))
+                map->image = NOTICE_NODE_FLAGS;
+            else if (g_str_equal(name, "/libcoreclr.so"))
+                map->image = NOTICE_DOTNET_SETTING;
+            if (!owner->dump_path && g_str_has_prefix(name, "/jit-") &&
+                g_str_has_suffix(name, ".dump")) {
+                owner->dump_path = g_strdup(id->path);
+                owner->dump_inode = id->inode;
+            }
+        }
+    }
+}
+
+static int64_t real_start(const Process *process) {
+    int64_t now = clock_now(CLOCK_REALTIME);
+    return process->began ? now - clock_now(CLOCK_MONOTONIC) + process->began
+                          : now - clock_now(CLOCK_BOOTTIME) +
+                                (int64_t)process->start_ticks * (SECOND / sysconf(_SC_CLK_TCK));
+}
+
+static void open_list(PerfMap *map, const Walk *walk) {
+    const Process *process = walk->process;
+    const File *exe = process_exe(process);
+    Opening opening = {.map = g_rc_box_acquire(map),
+                       .owner = {process->pid, walk->sample.tid, process->uid, real_start(process),
+                                 exe && exe->pin >= 0 && exe->viewpoint.root_fd < 0}};
+    look_at_mappings(map, walk->space, &opening.owner);
+    map->state = LIST_OPENING;
+    map->tried_at = clock_now(CLOCK_MONOTONIC);
+    jobs_submit(map->unwinder->jobs, open_on_thread, on_opened,
+                g_memdup2(&opening, sizeof(opening)));
+}
+
+static void ask(PerfMap *map);
+
+static void on_answer(const Message *reply, void *userdata) {
+    PerfMap *map = userdata;
+    Cursor body = reply ? (Cursor){reply->data, reply->size} : (Cursor){0};
+    uint8_t state = CODE_LIST_UNKNOWN;
+    cursor_read(&body, &state);
+    if (state == CODE_LIST_BEHIND) {
+        ask(map);
+    } else if (state == CODE_LIST_READ) {
+        for (uint32_t i = 0; i < map->asked.addresses.length; i++) {
+            const char *name = cursor_string(&body);
+            if (name && *name)
+                table_at(&map->asked.addresses, Named, i)->frame = code_name_to_frame(name);
+        }
+        batch_clear(&map->answered);
+        map->answered = map->asked;
+        map->asked = batch_new();
+    } else { /* The worker was replaced, perhaps because of this file. */
+        map->state = LIST_ABSENT;
+        map->tried_at = clock_now(CLOCK_MONOTONIC);
+        map->retry_after = reply ? 0 : LAST_RETRY;
+        batch_clear(&map->asked);
+        batch_clear(&map->wanted);
+    }
+    map_unref(map);
+}
+
+static void ask(PerfMap *map) {
+    g_autoptr(GByteArray) body = g_byte_array_new();
+    g_byte_array_append(body, (const void *)&(CodeListRequest){map->is_jitdump},
+                        sizeof(CodeListRequest));
+    for (uint32_t i = 0; i < map->asked.addresses.length; i++)
+        g_byte_array_append(body, (const void *)&table_at(&map->asked.addresses, Named, i)->address,
+                            sizeof(uint64_t));
+    rules_ask(map->rules,
+              (Message){RULES_NAME_CODE, map->number, body->data, body->len, g_steal_fd(&map->fd)},
+              on_answer, g_rc_box_acquire(map));
+}
+
+void perf_maps_send_questions(Runtimes *runtimes) {
+    for (unsigned i = runtimes->busy_maps ? runtimes->busy_maps->len : 0; i-- > 0;) {
+        PerfMap *map = g_ptr_array_index(runtimes->busy_maps, i);
+        batch_clear(&map->answered);
+        if (map->asked.asked_at)
+            continue;
+        if (map->wanted.addresses.length == 0) {
+            map->is_listed = false;
+            g_ptr_array_remove_index_fast(runtimes->busy_maps, i);
+            continue;
+        }
+        map->asked = (Batch){map->wanted.addresses, clock_now(CLOCK_MONOTONIC)};
+        map->wanted = batch_new();
+        ask(map);
+    }
+}
+
+static bool is_generated(const UserFrame *frame) {
+    return frame->file && frame->file->state == FILE_GENERATED;
+}
+
+static bool covers(const Batch *batch, const Walk *walk) {
+    if (batch->asked_at < walk->sample.time)
+        return false;
+    for (unsigned i = 0; i < walk->frames->len; i++) {
+        const UserFrame *frame = &g_array_index(walk->frames, UserFrame, i);
+        if (is_generated(frame) &&
+            table_find(&batch->addresses, &(uint64_t){frame->pc}) == TABLE_NONE)
+            return false;
+    }
+    return true;
+}
+
+static void want(PerfMap *map, const Walk *walk) {
+    if (map->wanted.addresses.length >= MAX_ADDRESSES || covers(&map->asked, walk))
+        return;
+    for (unsigned i = 0; i < walk->frames->len; i++) {
+        const UserFrame *frame = &g_array_index(walk->frames, UserFrame, i);
+        if (is_generated(frame))
+            table_intern(&map->wanted.addresses, &(Named){frame->pc, NULL});
+    }
+    Runtimes *runtimes = map->unwinder->runtimes;
+    if (!runtimes->busy_maps)
+        runtimes->busy_maps = g_ptr_array_new_with_free_func(map_unref);
+    if (!map->is_listed)
+        g_ptr_array_add(runtimes->busy_maps, g_rc_box_acquire(map));
+    map->is_listed = true;
+}
+
+static void name_frames(const PerfMap *map, Walk *walk, bool is_answered) {
+    const Table *answers = &map->answered.addresses;
+    for (unsigned i = 0; i < walk->frames->len; i++) {
+        UserFrame *frame = &g_array_index(walk->frames, UserFrame, i);
+        if (!is_generated(frame))
+            continue;
+        if (is_answered) {
+            NamedFrame *named =
+                table_at(answers, Named, table_find(answers, &(uint64_t){frame->pc}))->frame;
+            frame->named = named ? named_frame_ref(named) : NULL;
+        } else if (map->state == LIST_ABSENT && map->image) {
+            frame->named = named_frame_new(IMAGE_JIT, map->image, NULL, 0);
+        }
+        frame->file = frame->named ? NULL : frame->file;
+    }
+}
+
+static bool finish(void *state, Walk *walk, bool give_up) {
+    PerfMap *map = state;
+    if (map->state == LIST_ABSENT && walk->sample.time >= map->tried_at + map->retry_after)
+        open_list(map, walk);
+    bool is_answered = covers(&map->answered, walk);
+    if (!give_up && map->state == LIST_OPEN && !is_answered) {
+        want(map, walk);
+        return false;
+    }
+    if (!give_up && map->state == LIST_OPENING &&
+        clock_now(CLOCK_MONOTONIC) - map->tried_at < JOB_DEADLINE)
+        return false;
+    name_frames(map, walk, is_answered);
+    return true;
+}
+
+static void *attach(const RuntimeSighting *sighting) {
+    PerfMap *map = g_rc_box_new(PerfMap);
+    *map = (PerfMap){.unwinder = sighting->unwinder,
+                     .rules = sighting->unwinder->rules,
+                     .number = ++sighting->unwinder->runtimes->n_maps,
+                     .fd = -1,
+                     .wanted = batch_new(),
+                     .asked = batch_new(),
+                     .answered = batch_new()};
+    return map;
+}
+
+const Runtime perf_map_runtime = {
+    .attach = attach, .detach = map_unref, .traits = TRAIT_GENERATED, .finish = finish};

@@ -2,13 +2,18 @@
 
 #include <sys/uio.h>
 
+#include "daemon/runtime/go.h"
 #include "daemon/runtime/hotspot.h"
 #include "daemon/runtime/perf_map.h"
+#include "daemon/runtime/python.h"
+#include "daemon/runtime/python_codes.h"
 
 /* In the order in which they are asked. */
 static const Runtime *const runtimes[] = {
     &hotspot_runtime,
     &perf_map_runtime,
+    &python_runtime,
+    &go_runtime,
 };
 enum { N_RUNTIMES = G_N_ELEMENTS(runtimes) };
 
@@ -20,6 +25,38 @@ struct ProcessRuntimes {
     } slots[N_RUNTIMES];
 };
 
+Runtimes *runtimes_new(Capture *const *capture) {
+    Runtimes *shared = g_new(Runtimes, 1);
+    *shared = (Runtimes){.capture = capture, .python_codes = python_codes_new()};
+    return shared;
+}
+
+void runtimes_free(Runtimes *shared) {
+    if (!shared)
+        return;
+    python_codes_free(shared->python_codes);
+    g_clear_pointer(&shared->busy_maps, g_ptr_array_unref);
+    g_free(shared);
+}
+
+void runtimes_take_notes(const Unwinder *unwinder, Walk *walk) {
+    if (walk->sample.n_notes == 0)
+        return;
+    if (walk->sample.notes[0]->kind == NOTE_GOROUTINE)
+        go_take_notes(walk);
+    else
+        python_take_notes(unwinder, walk);
+}
+
+void runtimes_drop_notes(Walk *walk) {
+    g_clear_pointer(&walk->python, python_stack_free);
+    g_clear_pointer(&walk->goroutine, g_free);
+}
+
+void runtimes_send_questions(Runtimes *shared) {
+    perf_maps_send_questions(shared);
+}
+
 void process_runtimes_free(ProcessRuntimes *attached) {
     for (size_t i = 0; attached && i < N_RUNTIMES; i++)
         if (attached->slots[i].state && runtimes[i]->detach)
@@ -30,6 +67,10 @@ void process_runtimes_free(ProcessRuntimes *attached) {
 void walk_add_named(Walk *walk, NamedFrame *frame) {
     g_array_append_vals(
         walk->frames, &(UserFrame){.named = frame, .sp = walk->sample.registers.value[REG_SP]}, 1);
+}
+
+void walk_add_notice(Walk *walk, const char *notice) {
+    walk_add_named(walk, named_frame_new(IMAGE_INTERPRETED, notice, NULL, 0));
 }
 
 bool runtime_read(uint32_t pid, Word address, void *into, size_t size) {
@@ -69,7 +110,8 @@ static bool attach(const Unwinder *unwinder, Walk *walk, size_t number) {
         const Mapping *mapping =
             n_mappings == slot->n_mappings_searched ? NULL : find_claimed(runtime, walk->space);
         if (!mapping) {
-            slot->n_mappings_searched = n_mappings;
+            /* A file gets its traits when it is opened, which may be later. */
+            slot->n_mappings_searched = runtime->traits ? 0 : n_mappings;
             return true;
         }
         File *file = files_content_at(unwinder->files, mapping->file, walk->sample.time);
@@ -102,4 +144,19 @@ RuntimeStep runtimes_step(const Unwinder *unwinder, Walk *walk, bool give_up) {
             step = runtimes[i]->step(slot->state, walk, give_up);
     }
     return step;
+}
+
+bool runtimes_finish(const Unwinder *unwinder, Walk *walk, bool give_up) {
+    if (walk->traits && !walk->process->runtimes)
+        walk->process->runtimes = g_new0(ProcessRuntimes, 1);
+    for (size_t i = 0; i < N_RUNTIMES && walk->traits; i++) {
+        __auto_type slot = &walk->process->runtimes->slots[i];
+        if (!(runtimes[i]->traits & walk->traits))
+            continue;
+        if ((!slot->is_settled && !attach(unwinder, walk, i) && !give_up) ||
+            (slot->state && !runtimes[i]->finish(slot->state, walk, give_up)))
+            return false;
+        walk->traits &= ~runtimes[i]->traits;
+    }
+    return true;
 }

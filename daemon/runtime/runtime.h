@@ -4,8 +4,18 @@
  * starts a job, says that the walk must wait, and is called again when any job has finished. */
 #pragma once
 
+#include "daemon/capture/capture.h"
 #include "daemon/runtime/named_frame.h"
 #include "daemon/unwind/unwinder.h"
+#include "profile/notices.h"
+
+/* What the runtimes keep for all processes together. */
+struct Runtimes {
+    Capture *const *capture; /* The sampler's, which is NULL while it is paused. */
+    struct PythonCodes *python_codes;
+    GPtrArray *busy_maps; /* Perf maps that have questions or answers. */
+    uint32_t n_maps;
+};
 
 /* What a runtime gets when it is attached. Valid during that call, but for the unwinder. */
 typedef struct {
@@ -37,15 +47,32 @@ typedef struct {
 
     /* The walk's PC is in generated code. */
     RuntimeStep (*step)(void *state, Walk *walk, bool give_up);
+
+    /* The native walk has ended, and passed through a file with one of these traits. False, though
+     * never with `give_up`, if nothing was changed and it must be asked again later. */
+    unsigned traits;
+    bool (*finish)(void *state, Walk *walk, bool give_up);
 } Runtime;
 
 /* Takes the reference. Frames are added innermost first. */
 void walk_add_named(Walk *walk, NamedFrame *frame);
+
+/* Adds one of profile/notices.h as the outermost frame. */
+void walk_add_notice(Walk *walk, const char *notice);
 
 /* All of it or nothing. It may block, so it is for a job's thread. */
 bool runtime_read(uint32_t pid, Word address, void *into, size_t size);
 
 /* The rest is for the unwinder and the tracker. */
 
+Runtimes *runtimes_new(Capture *const *capture);
+void runtimes_free(Runtimes *shared);
+
+/* While the sample is being delivered. What the walk gets, runtimes_drop_notes() frees. */
+void runtimes_take_notes(const Unwinder *unwinder, Walk *walk);
+void runtimes_drop_notes(Walk *walk);
 RuntimeStep runtimes_step(const Unwinder *unwinder, Walk *walk, bool give_up);
+/* False if the walk must wait. */
+bool runtimes_finish(const Unwinder *unwinder, Walk *walk, bool give_up);
+void runtimes_send_questions(Runtimes *shared);
 void process_runtimes_free(ProcessRuntimes *runtimes);

@@ -12,6 +12,8 @@ libsymbols_a_SOURCES = \
 	daemon/symbols/fetcher.c daemon/symbols/fetcher.h \
 	daemon/symbols/frame_writer.c daemon/symbols/frame_writer.h \
 	daemon/symbols/functions.c daemon/symbols/functions.h \
+	daemon/symbols/go_names.c daemon/symbols/go_names.h \
+	daemon/symbols/go_table.c daemon/symbols/go_table.h \
 	daemon/symbols/image_names.c daemon/symbols/image_names.h \
 	daemon/symbols/inquiry.c daemon/symbols/inquiry.h \
 	daemon/symbols/kallsyms.c daemon/symbols/kallsyms.h \

@@ -7,6 +7,8 @@
 #include "daemon/symbols/dwarf_names.h"
 #include "daemon/symbols/frame_writer.h"
 #include "daemon/symbols/functions.h"
+#include "daemon/symbols/go_names.h"
+#include "daemon/symbols/go_table.h"
 #include "daemon/symbols/kernel_module.h"
 
 enum { MAX_SOURCES = 4 };
@@ -104,6 +106,11 @@ int image_names_load(Inquiry *inquiry, ImageNames **ret) {
                       : image            ? g_array_ref(elf_file_segments(image))
                                          : segments_as_linked(debug_file);
     names->sources[names->n_sources++] = index_functions(inquiry, image, debug_file);
+    NameSource *go = image && elf_file_is_go(image)
+                         ? go_names_new(inquiry_reopen(inquiry, &image_origin))
+                         : NULL;
+    if (go)
+        names->sources[names->n_sources++] = go;
 
     names->has_debug_info = own_dwarf || (debug_file && elf_file_has_dwarf(debug_file));
     if (names->has_debug_info && inquiry->request.last_stage >= STAGE_DWARF)

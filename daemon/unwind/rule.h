@@ -15,9 +15,12 @@ typedef enum {
 } RuleKind;
 
 enum {
-    RULE_SIGNAL_FRAME = 1, /* The caller was interrupted, so its address is exact. */
-    RULE_NEVER_CALLED = 2, /* Its own address is exact: something put it where a call would. */
-    RULE_AFTER_CLONE = 4,  /* Outermost in the new thread, where the system call returned 0. */
+    RULE_SIGNAL_FRAME = 1,     /* The caller was interrupted, so its address is exact. */
+    RULE_NEVER_CALLED = 2,     /* Its own address is exact: something put it where a call would. */
+    RULE_AFTER_CLONE = 4,      /* Outermost in the new thread, where the system call returned 0. */
+    RULE_SWITCHES_STACK = 32,  /* Go: the caller may be on a goroutine's stack, */
+    RULE_SAVES_GOROUTINE = 64, /* at the place that the goroutine has on record. */
+    RULE_PLACEHOLDER = 128,    /* The function was never called, and is not shown. */
 };
 
 typedef enum {
@@ -63,13 +66,19 @@ typedef enum {
     RULES_ASK,          /* uint64_t questions -> for each a uint32_t count, then that many rows */
     RULES_CLOSE,        /* Not answered. */
     RULES_FIND_SYMBOLS, /* NUL-terminated names -> RulesSymbols */
+    RULES_NAME_CODE,    /* See daemon/runtime/code_list.h. The id is the list's number. */
+    RULES_CLOSE_CODE,   /* Not answered. */
 } RulesMessage;
 
 /* A row is a uint16_t, its start within the window, and a Rule. It ends where the next starts. */
 
+/* What in a file is of interest to the language runtimes. */
+enum { TRAIT_PYTHON = 1, TRAIT_GO = 2, TRAIT_OTHER_GO = 4, TRAIT_GENERATED = 8 };
+
 typedef struct {
     int32_t error;        /* ENOEXEC: not ELF. */
     uint32_t wants_debug; /* Its own tables are few, so those of a debug file would matter. */
+    uint32_t traits;
     char build_id[132];
     char debuglink[256];
 } RulesIdentity;

@@ -13,6 +13,8 @@ typedef struct {
     File *file;
     uint64_t key;
     unsigned n_questions;
+    RulesAnswered done; /* With no file. */
+    void *userdata;
     uint64_t questions[];
 } Request;
 
@@ -49,6 +51,8 @@ static void request_free(gpointer data) {
     Request *request = data;
     if (request->type == RULES_FIND_SYMBOLS)
         request->file->awaits_symbols = false;
+    if (request->done)
+        request->done(NULL, request->userdata);
     file_unref(request->file);
     g_free(request);
 }
@@ -89,8 +93,14 @@ static void lose_worker(Rules *rules, bool stalled) {
     rules->on_answers(rules->userdata);
 }
 
-static bool take_reply(Rules *rules, const Request *request, const Message *reply) {
+static bool take_reply(Rules *rules, Request *request, const Message *reply) {
     Cursor cursor = {reply->data, reply->size};
+    if (request && request->done && reply->type == request->type) {
+        RulesAnswered done = request->done;
+        request->done = NULL;
+        done(reply, request->userdata);
+        return true;
+    }
     if (!request || reply->type != request->type || reply->id != request->file->number)
         return false;
     if (request->type == RULES_OPEN) {
@@ -142,7 +152,7 @@ static void send_request(Rules *rules, RulesMessage type, File *file, const void
                          size_t size, int fd) {
     unsigned n_questions = type == RULES_ASK ? size / sizeof(uint64_t) : 0;
     Request *request = g_malloc(sizeof(Request) + size);
-    *request = (Request){type, file_ref(file), file->key, n_questions};
+    *request = (Request){type, file_ref(file), file->key, n_questions, NULL, NULL};
     if (size > 0)
         memcpy(request->questions, questions, size);
     if (g_queue_is_empty(&rules->requests))
@@ -160,6 +170,24 @@ void rules_open(Rules *rules, File *file, int fd) {
     log_error("%s", error->message);
     fd_close_in_background(fd);
     file->state = FILE_GONE;
+}
+
+void rules_ask(Rules *rules, Message message, RulesAnswered done, void *userdata) {
+    if (!rules->worker.channel && rules_start(rules, NULL) < 0) {
+        fd_close_in_background(message.fd);
+        done(NULL, userdata);
+        return;
+    }
+    if (g_queue_is_empty(&rules->requests))
+        rules->waiting_since = clock_now(CLOCK_MONOTONIC);
+    Request request = {.type = message.type, .done = done, .userdata = userdata};
+    g_queue_push_tail(&rules->requests, g_memdup2(&request, sizeof(request)));
+    channel_send(rules->worker.channel, message);
+}
+
+void rules_tell(Rules *rules, RulesMessage type, uint32_t id) {
+    if (rules->worker.channel)
+        channel_send(rules->worker.channel, (Message){type, id, NULL, 0, -1});
 }
 
 void rules_add_debug(Rules *rules, File *file, int fd) {

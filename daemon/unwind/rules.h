@@ -29,5 +29,11 @@ const RulesSymbols *rules_find_symbols(Rules *rules, File *file, const char *con
 void rules_symbols_place(const RulesSymbols *found, uint64_t start, uint64_t offset,
                          Word *ret_addresses, Word *ret_sizes);
 
+/* For requests that are about no mapped file. Takes the descriptor. `done` is called once, with
+ * NULL if the worker is lost. */
+typedef void (*RulesAnswered)(const Message *reply, void *userdata);
+void rules_ask(Rules *rules, Message message, RulesAnswered done, void *userdata);
+void rules_tell(Rules *rules, RulesMessage type, uint32_t id);
+
 /* Replaces a worker that hangs. To be called about once a second. */
 void rules_check_deadline(Rules *rules);

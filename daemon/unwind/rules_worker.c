@@ -2,10 +2,12 @@
 
 #include "common/cursor.h"
 #include "common/error.h"
+#include "daemon/runtime/code_list.h"
 #include "daemon/symbols/elf_file.h"
 #include "daemon/unwind/cfi_rules.h"
 #include "daemon/unwind/code_rules.h"
 #include "daemon/unwind/eh_frame.h"
+#include "daemon/unwind/go_rules.h"
 #include "daemon/unwind/symbol_search.h"
 
 enum {
@@ -18,11 +20,13 @@ typedef struct {
     ElfFile *binary, *debug;
     EhFrame tables;
     Dwarf_CFI *eh_frame;
+    GoTable *go;
 } Source;
 
 static void source_free(gpointer data) {
     Source *source = data;
     eh_frame_close(&source->tables);
+    go_table_free(source->go);
     elf_file_free(source->binary);
     elf_file_free(source->debug);
     g_free(source);
@@ -36,7 +40,7 @@ static Dwarf_CFI *debug_frame(ElfFile *file) {
 /* Gives the address at which the rule may next change. */
 static uint64_t table_rule(Source *source, uint64_t address, Rule *ret) {
     uint64_t end;
-    if (cfi_rule(source->eh_frame, address, ret, &end) ||
+    if (go_rule(source->go, address, ret, &end) || cfi_rule(source->eh_frame, address, ret, &end) ||
         cfi_rule(debug_frame(source->binary), address, ret, &end) ||
         cfi_rule(debug_frame(source->debug), address, ret, &end))
         return MAX(end, address + 1);
@@ -162,6 +166,12 @@ static void open_source(GHashTable *sources, const Message *request, GByteArray 
         identity.wants_debug = has_sparse_tables(file);
         Source *source = g_new0(Source, 1);
         source->binary = file;
+        source->go = go_table_new(file);
+        identity.wants_debug &= !source->go;
+        identity.traits = (symbol_search_is_python(file) ? TRAIT_PYTHON : 0) |
+                          (source->go             ? TRAIT_GO
+                           : elf_file_is_go(file) ? TRAIT_OTHER_GO
+                                                  : 0);
         source->tables = tables;
         g_hash_table_insert(sources, GUINT_TO_POINTER(request->id), source);
     } else {
@@ -186,11 +196,12 @@ static void find_symbols(const Source *source, const Message *request, GByteArra
 
 int rules_serve(Channel *channel) {
     g_autoptr(GHashTable) sources = g_hash_table_new_full(NULL, NULL, NULL, source_free);
+    g_autoptr(GHashTable) code_lists = code_lists_new();
     Message request;
     while (channel_receive(channel, -1, &request) > 0) {
         gpointer number = GUINT_TO_POINTER(request.id);
-        if (request.type == RULES_CLOSE) {
-            g_hash_table_remove(sources, number);
+        if (request.type == RULES_CLOSE || request.type == RULES_CLOSE_CODE) {
+            g_hash_table_remove(request.type == RULES_CLOSE ? sources : code_lists, number);
             continue;
         }
         g_autoptr(GByteArray) out = g_byte_array_new();
@@ -200,6 +211,8 @@ int rules_serve(Channel *channel) {
             add_debug(g_hash_table_lookup(sources, number), request.fd);
         else if (request.type == RULES_FIND_SYMBOLS)
             find_symbols(g_hash_table_lookup(sources, number), &request, out);
+        else if (request.type == RULES_NAME_CODE)
+            code_lists_answer(code_lists, &request, out);
         else
             answer(g_hash_table_lookup(sources, number), &request, out);
         /* The sampler blames the oldest unanswered request for a hang, so nothing may be queued. */

@@ -32,3 +32,20 @@ void symbol_search(const ElfFile *file, const char *names, size_t size, RulesSym
                 (RulesSegment){segment->address, segment->offset + segment->size, segment->offset};
     }
 }
+
+bool symbol_search_is_python(const ElfFile *file) {
+    /* Larger ones would cost every program time; from 3.11 on the section tells of those. */
+    enum { MAX_NAMES_SIZE = 512 << 10 };
+    static const char name[] = "PyEval_EvalCode";
+    if (elf_file_section(file, ".PyRuntime", NULL))
+        return true;
+    GElf_Shdr header;
+    Elf_Scn *section = elf_file_section(file, ".dynstr", &header);
+    Elf_Data *names =
+        section && header.sh_size <= MAX_NAMES_SIZE ? elf_getdata(section, NULL) : NULL;
+    if (!names || !names->d_buf || !memmem(names->d_buf, names->d_size, name, sizeof(name)))
+        return false;
+    RulesSymbols found = {0};
+    symbol_search(file, name, sizeof(name), &found);
+    return found.symbols[0].size != 0;
+}

@@ -1,5 +1,6 @@
 #include "daemon/unwind/unwinder.h"
 
+#include "daemon/runtime/go.h"
 #include "daemon/runtime/runtime.h"
 #include "daemon/unwind/step.h"
 
@@ -58,8 +59,11 @@ bool unwind_awaits_file(const Unwinder *unwinder, Walk *walk, const Mapping *map
 }
 
 static void add_frame(Walk *walk, File *file, uint64_t offset) {
-    g_array_append_vals(walk->frames,
-                        &(UserFrame){file, offset, NULL, walk->sample.registers.value[REG_SP]}, 1);
+    const Word *registers = walk->sample.registers.value;
+    UserFrame frame = {file, offset, NULL, registers[REG_SP],
+                       registers[REG_PC] - !walk->interrupted};
+    g_array_append_val(walk->frames, frame);
+    walk->traits |= file->state == FILE_GENERATED ? TRAIT_GENERATED : file->traits;
 }
 
 /* A frame pointer that leads outside all code was some other value. */
@@ -133,9 +137,12 @@ static StackEnd walk_frames(const Unwinder *unwinder, Walk *walk, bool give_up) 
         /* A signal's trampoline was never called: the handler returns to its first instruction. */
         bool is_exact =
             walk->interrupted || (rule && (rule->flags & (RULE_SIGNAL_FRAME | RULE_NEVER_CALLED)));
-        add_frame(walk, file, offset - !is_exact);
+        if (!rule || !(rule->flags & RULE_PLACEHOLDER) || walk->interrupted)
+            add_frame(walk, file, offset - !is_exact);
         if (!rule)
             return end;
+        if ((rule->flags & RULE_SWITCHES_STACK) && go_leave_system_stack(walk, rule))
+            continue;
         if (is_outermost(walk, rule))
             return STACK_WHOLE;
         if ((end = follow_rule(walk, rule)) != STACK_WHOLE)
@@ -155,7 +162,7 @@ static bool had_no_user_stack(const Walk *walk) {
            (just_execed || sample->stack.start == sample->stack.end);
 }
 
-bool unwind(const Unwinder *unwinder, Walk *walk, bool give_up) {
+static bool unwind_natively(const Unwinder *unwinder, Walk *walk, bool give_up) {
     bool only_counted = walk->sample.flags & SAMPLE_NO_STACK;
     bool has_leaf =
         walk->sample.registers.value[REG_PC] != 0 && walk->sample.time >= walk->process->began;
@@ -170,6 +177,18 @@ bool unwind(const Unwinder *unwinder, Walk *walk, bool give_up) {
     if (walk->end != STACK_WHOLE && had_no_user_stack(walk)) {
         walk->end = STACK_KERNEL_ONLY;
         g_array_set_size(walk->frames, 0);
+        walk->traits = 0;
+    }
+    return true;
+}
+
+bool unwind(const Unwinder *unwinder, Walk *walk, bool give_up) {
+    walk->has_ended = walk->has_ended || unwind_natively(unwinder, walk, give_up);
+    if (!walk->has_ended || !runtimes_finish(unwinder, walk, give_up))
+        return false;
+    if (walk->frames->len > CHUNK_MAX_DEPTH) {
+        g_array_set_size(walk->frames, CHUNK_MAX_DEPTH);
+        walk->end = STACK_CUT_DEPTH_LIMIT;
     }
     return true;
 }

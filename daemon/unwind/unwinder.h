@@ -7,18 +7,23 @@
 #include "daemon/runtime/named_frame.h"
 #include "daemon/unwind/rules.h"
 
+typedef struct Runtimes Runtimes;
+typedef struct PythonStack PythonStack;
+typedef struct Goroutine Goroutine;
+
 typedef struct {
     Files *files;
     Tracker *tracker;
     Rules *rules;
     Jobs *jobs;
+    Runtimes *runtimes;
 } Unwinder;
 
 typedef struct {
     File *file;        /* Kept by the walk's space. */
     uint64_t offset;   /* For a caller, that of the return address minus one. */
     NamedFrame *named; /* Owned. A frame has either this or a file. */
-    Word sp;
+    Word sp, pc;       /* The PC lies within the instruction. */
 } UserFrame;
 
 typedef struct {
@@ -29,6 +34,11 @@ typedef struct {
     const File *opened; /* The last file that this walk asked to have opened. */
     GArray *frames;     /* Of UserFrame, innermost first. */
     StackEnd end;
+
+    bool has_ended; /* All that is left is for the runtimes of `traits` to finish it. */
+    unsigned traits;
+    PythonStack *python;
+    Goroutine *goroutine;
 } Walk;
 
 /* True once the walk has ended, with `end` set. With `give_up` it always ends. */

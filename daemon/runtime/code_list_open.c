@@ -1,0 +1,54 @@
+#include "daemon/runtime/code_list_open.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/openat2.h>
+
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/fd.h"
+
+enum { NOBODY = 65534 };
+/* File times come from a coarser clock. */
+#define TIME_SLACK (20 * MILLISECOND)
+
+/* The last number on that line is the PID in the process's own namespace. */
+static uint32_t own_pid(const CodeListOwner *owner) {
+    g_autofree char *status = proc_read(owner->tid, "status");
+    char *line = status ? strstr(status, "\nNStgid:") : NULL;
+    if (!line)
+        return owner->pid;
+    line[1 + strcspn(line + 1, "\n")] = '\0';
+    const char *last = strrchr(line, '\t');
+    return last ? g_ascii_strtoull(last, NULL, 10) : owner->pid;
+}
+
+static int open_own(const CodeListOwner *owner, const Viewpoint *viewpoint, const char *path,
+                    uint64_t inode) {
+    auto_fd fd = file_open_as(viewpoint, path, RESOLVE_NO_SYMLINKS);
+    struct stat status;
+    if (fd < 0)
+        return fd;
+    /* Root's may have been made before the process gave up its privileges. A further link may be
+     * another user's, to one of those. */
+    if (fstat(fd, &status) < 0 || (status.st_uid != owner->uid && status.st_uid != 0) ||
+        status.st_nlink > 1 || (inode && status.st_ino != inode))
+        return -EPERM;
+    if (status.st_mtim.tv_sec > INT64_MAX / SECOND - 1 || status.st_mtim.tv_sec < 0 ||
+        status.st_mtim.tv_sec * SECOND + status.st_mtim.tv_nsec < owner->began - TIME_SLACK)
+        return -ESTALE;
+    return g_steal_fd(&fd);
+}
+
+int code_list_open(const CodeListOwner *owner, bool *ret_is_jitdump) {
+    g_autofree char *root_path = g_strdup_printf("/proc/%" PRIu32 "/root", owner->tid);
+    auto_fd root = open(root_path, O_PATH | O_CLOEXEC);
+    if (root < 0 && !owner->has_own_root)
+        return negative_errno();
+    Viewpoint viewpoint = {root, owner->uid, proc_effective_id(owner->tid, "Gid", NOBODY)};
+    /* Given both, the map is better: runtimes hold back their dumps in large buffers. */
+    g_autofree char *path = g_strdup_printf("/tmp/perf-%" PRIu32 ".map", own_pid(owner));
+    int fd = open_own(owner, &viewpoint, path, 0);
+    *ret_is_jitdump = fd < 0 && owner->dump_path;
+    return *ret_is_jitdump ? open_own(owner, &viewpoint, owner->dump_path, owner->dump_inode) : fd;
+}

@@ -1,0 +1,61 @@
+#include "daemon/unwind/go_rules.h"
+
+static void add_step(Rule *rule, Recovery how, uint8_t target, uint8_t base, int32_t offset) {
+    rule->steps[rule->n_recovered++] = (RuleStep){how, target, base, 0, offset};
+}
+
+static Rule rule_for_frame(int32_t size) {
+    const int32_t word = sizeof(Word);
+    Rule rule = {.kind = RULE_STEP, .cfa_register = REG_SP, .cfa_offset = size};
+#ifdef ARCH_HAS_LINK_REGISTER
+    if (size == 0)
+        add_step(&rule, VALUE_OF_REGISTER, REG_PC, REG_LR, 0);
+    else
+        add_step(&rule, SAVED_AT_REGISTER, REG_PC, REG_SP, 0);
+    (void)word;
+#else
+    rule.cfa_offset += word;
+    add_step(&rule, SAVED_AT_CFA, REG_PC, 0, -word);
+    if (size > 0)
+        add_step(&rule, SAVED_AT_CFA, REG_FP, 0, -2 * word);
+#endif
+    return rule;
+}
+
+static bool is_named(const GoFunction *function, const char *name) {
+    return g_str_has_prefix(function->name, "runtime.") &&
+           g_str_equal(function->name + strlen("runtime."), name);
+}
+
+/* A function that sets the stack pointer has no rule that holds throughout. Each of these is what
+ * holds when there is no goroutine to go back to. */
+static void allow_for_switch(const GoFunction *function, int32_t size, Rule *rule) {
+    /* The scheduler and the growing of stacks never return to their callers. */
+    if (is_named(function, "mcall")) {
+        *rule = (Rule){.kind = RULE_OUTERMOST};
+    } else if (is_named(function, "morestack")) {
+        *rule = (Rule){.kind = RULE_OUTERMOST, .flags = RULE_SWITCHES_STACK | RULE_SAVES_GOROUTINE};
+    } else if (is_named(function, "systemstack") || is_named(function, "asmcgocall")) {
+        rule->flags = RULE_SWITCHES_STACK | RULE_SAVES_GOROUTINE;
+    } else if (size > 0 && !is_named(function, "cgocallback")) { /* That one forges a frame. */
+        *rule = (Rule){.kind = RULE_FRAME_POINTER, .flags = RULE_SWITCHES_STACK};
+    }
+}
+
+bool go_rule(const GoTable *table, uint64_t address, Rule *ret, uint64_t *ret_end) {
+    GoFunction function;
+    int32_t size;
+    if (!table || !go_table_function(table, address, &function) ||
+        !go_table_frame_size(table, &function, address, &size, ret_end))
+        return false;
+    *ret = rule_for_frame(size);
+    if (function.is_outermost)
+        *ret = (Rule){.kind = RULE_OUTERMOST};
+    else if (function.writes_sp)
+        allow_for_switch(&function, size, ret);
+    else if (is_named(&function, "asyncPreempt"))
+        ret->flags = RULE_SIGNAL_FRAME;
+    else if (is_named(&function, "systemstack_switch"))
+        ret->flags = RULE_PLACEHOLDER;
+    return true;
+}

@@ -1,0 +1,121 @@
+"""runtime_python.py SECONDS SCENE...: spends that much CPU time in each scene."""
+import asyncio
+import ctypes
+import os
+import sys
+import threading
+import time
+import zlib
+
+SECONDS = float(sys.argv[1])
+
+
+def spin(seconds=SECONDS):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        sum(range(3000))  # The hot line.
+
+
+class Shop:
+    def __init__(self):
+        self.größe_合計()
+
+    def größe_合計(self):
+        spin()
+
+
+def methods():
+    Shop()
+
+
+def producer():
+    yield spin()
+
+
+def generators():
+    for _ in producer():
+        pass
+
+
+async def handler():
+    await asyncio.sleep(0)
+    spin()
+
+
+async def serve():
+    await handler()
+
+
+def coroutines():
+    asyncio.run(serve())
+
+
+def compare(*_):
+    spin()
+    return 0
+
+
+def callbacks():
+    function = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(compare)
+    ctypes.CDLL(None).qsort((ctypes.c_int * 2)(), 2, 4, function)
+
+
+def without_lock():
+    data, end = os.urandom(100000), time.thread_time() + SECONDS
+    while time.thread_time() < end:
+        zlib.compress(data)
+
+
+def with_lock():
+    spin()
+
+
+def threads():
+    workers = [threading.Thread(target=target) for target in (without_lock, with_lock)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+
+
+def forked_worker():
+    spin()
+    os._exit(0)
+
+
+def forks():
+    if os.fork() == 0:
+        forked_worker()
+    os.wait()
+
+
+def descend(depth):
+    return descend(depth - 1) if depth else spin()
+
+
+def recursion():
+    descend(300)
+
+
+def odd(code):
+    exec(code)
+
+
+def even(code):
+    exec(code)
+
+
+def reuse():
+    """Each code object is freed before the next is made, at the same address."""
+    for turn in range(int(SECONDS * 1000)):
+        caller = (even, odd)[turn % 2]
+        caller(compile("spin(0.001)", f"{caller.__name__}-{turn}", "exec"))
+
+
+def sleeps():
+    time.sleep(SECONDS)
+
+
+spin()  # Meanwhile the profiler learns of this interpreter.
+for scene in sys.argv[2:]:
+    globals()[scene]()
