@@ -65,7 +65,8 @@ static __always_inline void find_go_stacks(const struct reader *reader, struct g
         return;
     __u64 sp = sample->registers[PT_REGS_SP], top = search.g.high;
     bool is_within = sp >= search.g.low && sp < top;
-    /* Calls into the vDSO borrow the system stack, and neither change g nor save its place. */
+    /* Calls into the vDSO borrow the system stack, and neither change g nor save its place. In C
+     * code, the register may still hold the goroutine too. */
     bool is_borrowing = !is_within && search.address != search.g0;
     bool is_system = is_borrowing || search.address == search.g0;
     if (is_borrowing)
@@ -81,12 +82,18 @@ static __always_inline void find_go_stacks(const struct reader *reader, struct g
     }
     if (!is_system || (!is_borrowing && !find_current_goroutine(&search)))
         return;
-    ret->pc = is_borrowing ? 0 : search.g.pc;
-    ret->sp = ret->start = is_borrowing ? search.g.high - GO_UNSAVED_STACK : search.g.sp;
-    if (is_borrowing && ret->start < search.g.low)
-        ret->start = search.g.low;
-    if (ret->start < search.g.low || ret->start >= search.g.high)
+    bool is_saved = search.g.sp >= search.g.low && search.g.sp < search.g.high;
+    if (!is_saved && !is_borrowing)
         return;
+    __u64 start = search.g.sp;
+    if (is_borrowing) {
+        start = search.g.high - search.g.low > GO_UNSAVED_STACK ? search.g.high - GO_UNSAVED_STACK
+                                                                : search.g.low;
+        start = is_saved && search.g.sp < start ? search.g.sp : start;
+    }
+    ret->pc = is_saved ? search.g.pc : 0;
+    ret->sp = search.g.sp;
+    ret->start = start;
     ret->size = search.g.high - ret->start;
     ret->capped = ret->size > GO_MAX_STACK;
     if (ret->capped)

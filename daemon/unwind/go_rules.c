@@ -45,9 +45,17 @@ static void allow_for_switch(const GoFunction *function, int32_t size, Rule *rul
 bool go_rule(const GoTable *table, uint64_t address, Rule *ret, uint64_t *ret_end) {
     GoFunction function;
     int32_t size;
-    if (!table || !go_table_function(table, address, &function) ||
-        !go_table_frame_size(table, &function, address, &size, ret_end))
+    if (!table || !go_table_function(table, address, &function))
         return false;
+    /* Before Go 1.21 a goroutine is saved at that function's very start, and a return address is
+     * looked up by the byte before it. */
+    GoFunction next;
+    if (address + 1 == function.end && go_table_function(table, function.end, &next) &&
+        is_named(&next, "systemstack_switch"))
+        function = next;
+    if (!go_table_frame_size(table, &function, MAX(address, function.start), &size, ret_end))
+        return false;
+    *ret_end = address < function.start ? function.start : MIN(*ret_end, function.end - 1);
     *ret = rule_for_frame(size);
     if (function.is_outermost)
         *ret = (Rule){.kind = RULE_OUTERMOST};
