@@ -12,8 +12,7 @@ enum {
     SAMPLE_NO_STACK =
         1 << 5,            /* Occurrences that were only counted; the PC is 0 or the last one's. */
     SAMPLE_CHAIN = 1 << 7, /* The "stack" is the 64-bit return addresses that the kernel found. */
-        1 << 5, /* Occurrences that were only counted; the PC is 0 or the last one's. */
-    SAMPLE_KNOWN_RUNTIME = 1 << 7, /* The BPF program has been told of its program. */
+    SAMPLE_KNOWN_RUNTIME = 1 << 8, /* The BPF program has been told of its program. */
 };
 
 typedef struct {
@@ -24,7 +23,7 @@ typedef struct {
     uint32_t uid; /* CHUNK_NO_UID if it is not known. */
     uint16_t cpu;
     uint8_t events; /* One bit each. */
-    uint8_t flags;
+    uint16_t flags;
     char thread[16]; /* Empty if it is not known. */
     uint32_t n_kernel_frames;
     const uint64_t *kernel_frames; /* Innermost first. */
