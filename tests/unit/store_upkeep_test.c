@@ -322,9 +322,9 @@ static void better_names_reach_all_of_the_history(void **state) {
 static void the_committed_history_still_reads(void **state) {
     g_autoptr(Model) model = model_new();
     write_three_hours(*state, model);
-    /* `make check` sets this; by hand, run it from the top of the tree. */
-    g_autofree char *committed =
-        g_build_filename(g_getenv("srcdir") ?: ".", "tests/data/format-1.db", NULL);
+    /* Tests run in the build directory, where this file's name leads to the sources. */
+    g_autofree char *here = g_path_get_dirname(__FILE__);
+    g_autofree char *committed = g_build_filename(here, "../data/format-1.db", NULL);
     assert_holds(committed, model);
     Selection top = {0, SELECTION_LATEST, .detail = DETAIL_FUNCTIONS};
     g_autofree char *expected = describe_totals(*state, &top);
