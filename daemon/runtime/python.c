@@ -80,6 +80,8 @@ void python_take_notes(const Unwinder *unwinder, Walk *walk) {
         if (!take_frames(codes, sample, sent, stack->frames))
             g_clear_pointer(&stack->frames, g_array_unref);
     }
+    /* The native walk may be cut before it reaches the interpreter. */
+    walk->traits |= stack->frames && stack->frames->len > 0 ? TRAIT_PYTHON : 0;
     uint32_t epoch = sample->notes[0]->python_frames.epoch;
     if (python_codes_end_epoch(codes, epoch))
         capture_set_python_epoch(*unwinder->runtimes->capture, epoch + 1);

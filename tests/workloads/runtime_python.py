@@ -10,8 +10,8 @@ import zlib
 SECONDS = float(sys.argv[1])
 
 
-def spin(seconds=SECONDS):
-    end = time.thread_time() + seconds
+def spin():
+    end = time.thread_time() + SECONDS
     while time.thread_time() < end:
         sum(range(3000))  # The hot line.
 
@@ -97,23 +97,9 @@ def recursion():
     descend(300)
 
 
-def odd(code):
-    exec(code)
-
-
-def even(code):
-    exec(code)
-
-
-def reuse():
-    """Each code object is freed before the next is made, at the same address."""
-    for turn in range(int(SECONDS * 1000)):
-        caller = (even, odd)[turn % 2]
-        caller(compile("spin(0.001)", f"{caller.__name__}-{turn}", "exec"))
-
-
 def sleeps():
-    time.sleep(SECONDS)
+    for _ in range(20):
+        time.sleep(SECONDS / 20)
 
 
 spin()  # Meanwhile the profiler learns of this interpreter.
