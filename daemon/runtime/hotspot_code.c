@@ -12,6 +12,7 @@ enum {
     SCOPE_HEAD = 15, /* Three numbers. */
     ENTRY_OVERHEAD = 64,
     N_MARKS = 16,
+    MAX_BYTES = 16 << 20, /* Within a batch, which cannot forget. Past it, new code is unnamed. */
 };
 #define MARK_INTERVAL (100 * MILLISECOND)
 /* A VM that has not unloaded a class for this long is taken not to do so as it ends. */
@@ -180,6 +181,8 @@ const HotspotMethod *hotspot_code_method(HotspotCode *code, Word address) {
     }
     if (code->vm->failure)
         return known;
+    if (code->bytes > MAX_BYTES)
+        return NULL;
     HotspotMethod *method =
         address && address % sizeof(Word) == 0 ? hotspot_method_read(code->vm, address) : NULL;
     if (!method)
@@ -318,7 +321,7 @@ const HotspotBlob *hotspot_code_blob(HotspotCode *code, Word address) {
     if (code->vm->failure)
         return known ? &known->blob : NULL;
     HotspotBlob blob;
-    if (!read_blob(code, address, &blob))
+    if (code->bytes > MAX_BYTES || !read_blob(code, address, &blob))
         return NULL;
     for (Entry *old; (old = g_tree_lookup(code->blobs, &blob)); retire(code, old))
         blob.is_successor |= old->blob.checked_at > code->sample_time - SECOND;
@@ -371,7 +374,7 @@ static NamedFrame *read_scopes(HotspotCode *code, const HotspotBlob *blob, uint3
     uint8_t window[SCOPE_WINDOW + SCOPE_HEAD];
     unsigned count = 0;
     for (uint32_t caller; place != 0; place = caller, count++) {
-        if (place < first) {
+        if (count == 0 || place < first) {
             first = place - MIN(place, SCOPE_WINDOW);
             if (!hotspot_read(vm, blob->scopes + first, window, place - first + SCOPE_HEAD))
                 return NULL;
@@ -426,7 +429,7 @@ HotspotSite hotspot_code_site(HotspotCode *code, const HotspotBlob *blob, Word p
     }
     void *key = GINT_TO_POINTER(point.pc); /* NOLINT(performance-no-int-to-ptr) */
     if (!(frame = g_hash_table_lookup(entry->sites, key))) {
-        if (!(frame = read_scopes(code, blob, point.scope)))
+        if (code->bytes > MAX_BYTES || !(frame = read_scopes(code, blob, point.scope)))
             return plain;
         code->bytes += named_frame_bytes(frame) + ENTRY_OVERHEAD;
         g_hash_table_insert(entry->sites, key, frame);
