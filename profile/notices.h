@@ -7,3 +7,7 @@
 #define NOTICE_GO_VERSION "[unknown Go version]"
 #define NOTICE_NODE_FLAGS "[node]"
 #define NOTICE_DOTNET_SETTING "[dotnet]"
+#define NOTICE_JAVA_CHANGED "[java, changed]"
+#define NOTICE_JAVA_ENDED "[java, ended]"
+#define NOTICE_JAVA_DENIED "[java, not readable]"
+#define NOTICE_JAVA_VERSION "[java, unknown version]"

@@ -139,9 +139,9 @@ static RuntimeStep cut(Walk *walk, const char *image, StackEnd end) {
 
 static RuntimeStep refuse(const Jvm *jvm, Walk *walk) {
     return cut(walk,
-               jvm->refusal == -ENOTSUP ? HOTSPOT_IMAGE_UNKNOWN
-               : jvm->refusal == -EPERM ? HOTSPOT_IMAGE_DENIED
-                                        : HOTSPOT_IMAGE_ENDED,
+               jvm->refusal == -ENOTSUP ? NOTICE_JAVA_VERSION
+               : jvm->refusal == -EPERM ? NOTICE_JAVA_DENIED
+                                        : NOTICE_JAVA_ENDED,
                STACK_CUT_JIT);
 }
 
@@ -167,7 +167,7 @@ static RuntimeStep step(void *state, Walk *walk, bool give_up) {
     } else if (give_up || is_stuck) {
         if (request && g_async_queue_remove(jvm->waiting, request))
             request_unref(request);
-        result = cut(walk, HOTSPOT_IMAGE_DOUBTFUL, STACK_CUT_RULES_LATE);
+        result = cut(walk, NOTICE_JAVA_CHANGED, STACK_CUT_RULES_LATE);
     } else {
         if (!request) {
             request = request_new(walk);

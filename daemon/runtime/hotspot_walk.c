@@ -34,9 +34,9 @@ typedef struct {
 
 static NamedFrame *unnamed_frame(const HotspotVm *vm) {
     return named_frame_new(IMAGE_JIT,
-                           vm->failure == -ESRCH   ? HOTSPOT_IMAGE_ENDED
-                           : vm->failure == -EPERM ? HOTSPOT_IMAGE_DENIED
-                                                   : HOTSPOT_IMAGE_DOUBTFUL,
+                           vm->failure == -ESRCH   ? NOTICE_JAVA_ENDED
+                           : vm->failure == -EPERM ? NOTICE_JAVA_DENIED
+                                                   : NOTICE_JAVA_CHANGED,
                            NULL, 0);
 }
 

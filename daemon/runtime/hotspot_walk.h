@@ -3,12 +3,7 @@
 
 #include "daemon/runtime/hotspot_code.h"
 #include "daemon/unwind/stack.h"
-
-/* The images of unnamed frames, by which doctor tells why. */
-#define HOTSPOT_IMAGE_DOUBTFUL "[java, changed]"
-#define HOTSPOT_IMAGE_ENDED "[java, ended]"
-#define HOTSPOT_IMAGE_DENIED "[java, not readable]"
-#define HOTSPOT_IMAGE_UNKNOWN "[java, unknown version]"
+#include "profile/notices.h"
 
 typedef struct {
     int64_t time;

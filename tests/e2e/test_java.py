@@ -134,3 +134,4 @@ def test_unknown_vm_keeps_native_frames_and_says_so(tmp_path, arguments):
     stacks = through(record(db, program, *arguments, options=RATE), "spin_in_vm")
     assert share(stacks, lambda frames: frames[1].startswith("[truncated")
                  and frames[2].startswith("[java, unknown version]")) > 0.9
+    assert "HotSpot 17" in " ".join(profctl("--db", db, "doctor", check=False).stdout.split())
