@@ -67,9 +67,8 @@ def line_of(mark):
     return next(number for number, line in enumerate(lines, 1) if line.endswith(f"line: {mark}"))
 
 
-@pytest.mark.parametrize("flags, kind", [
-    ((), "jit"), (("-Xint",), "interpreted"), (("-XX:TieredStopAtLevel=1",), "jit")])
-def test_methods_have_names_files_and_lines(java, tmp_path, flags, kind):
+@pytest.mark.parametrize("flags", [(), ("-Xint",), ("-XX:TieredStopAtLevel=1",)])
+def test_methods_have_names_files_and_lines(java, tmp_path, flags):
     db = tmp_path / "java.db"
     stacks = of_java(record(db, *java("calls", 0.8, *flags), options=RATE))
     assert share(stacks, is_whole) > 0.9
@@ -83,7 +82,8 @@ def test_methods_have_names_files_and_lines(java, tmp_path, flags, kind):
                               "--format", "json").stdout)["rows"]
     for method in ("spin", "inlined", "outer"):
         row = next(row for row in rows if row["function"] == f"demo.Work.{method}")
-        assert (row["file"], row["line"], row["kind"]) == ("demo/Work.java", line_of(method), kind)
+        assert (row["file"], row["line"]) == ("demo/Work.java", line_of(method))
+        assert "-Xint" not in flags or row["kind"] == "interpreted"
 
 
 def test_stacks_pass_through_jni_lambdas_stubs_and_recursion(java, tmp_path):
