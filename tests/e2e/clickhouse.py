@@ -3,6 +3,7 @@ import contextlib
 import http.server
 import json
 import shutil
+import socket
 import ssl
 import subprocess
 import threading
@@ -13,6 +14,7 @@ from pathlib import Path
 from harness import free_port, profctl, wait_for
 
 PROGRAM = shutil.which("clickhouse-server", path="/usr/sbin:/usr/bin")
+ZOOKEEPER = Path("/usr/share/java/zookeeper.jar")
 USERS = """<yandex>
 <profiles>
   <default/>
@@ -152,3 +154,26 @@ def forward(node, path, headers, body):
         return post(node.url + path, body, kept)
     except OSError:
         return None
+
+
+@contextlib.contextmanager
+def zookeeper(directory):
+    """Gives its port."""
+    port, config = free_port(), Path(directory) / "zoo.cfg"
+    config.write_text(f"dataDir={directory}/zookeeper\nclientPort={port}\ntickTime=2000\n"
+                      "clientPortAddress=127.0.0.1\nadmin.enableServer=false\nforceSync=no\n")
+    command = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", ZOOKEEPER,
+               "org.apache.zookeeper.server.ZooKeeperServerMain", config]
+
+    def serves():
+        assert server.poll() is None, "ZooKeeper ended"
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), 2) as peer:
+            peer.sendall(b"srvr")
+            return b"version" in peer.recv(100)
+
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_for(serves, "ZooKeeper", timeout=60)
+            yield port
+        finally:
+            server.kill()

@@ -144,8 +144,7 @@ def test_the_helper_is_confined_and_keeps_its_secret(world):
     logs = "".join(daemon.log.read_text() for daemon in world.daemons.values())
     assert "cannot push" in logs
     assert "s3cret" not in logs + world.arguments + world.status
-    assert "libcurl" not in subprocess.check_output(["ldd", BUILD / "profd", BUILD / "profd-server"],
-                                                    text=True)
+    assert b"curl" not in subprocess.check_output(["ldd", BUILD / "profd", BUILD / "profd-server"])
 
 
 @pytest.mark.parametrize("options, names", [
@@ -184,9 +183,10 @@ def test_every_query_answers(world):
 
 
 def test_questions_that_only_a_fleet_answers(world):
-    canary = world.fleet.json("diff", *ALL, "--label", "role=canary", "--base-label", "role!=canary")
-    builds = {row["host"]: row["build_id"] for row in world.fleet.json("ps", *ALL, "--exe", "spin")["rows"]}
-    rollout = world.fleet.json("diff", *ALL, "--build-id", builds["c"], "--base-build-id", builds["a"])
+    ask = world.fleet.json
+    canary = ask("diff", *ALL, "--label", "role=canary", "--base-label", "role!=canary")
+    builds = {row["host"]: row["build_id"] for row in ask("ps", *ALL, "--exe", "spin")["rows"]}
+    rollout = ask("diff", *ALL, "--build-id", builds["c"], "--base-build-id", builds["a"])
     for answer in canary, rollout:
         changes = {row["name"]: row["change_rate"] for row in answer["rows"]}
         assert changes["regression"] > 0 > changes["hot"]
@@ -199,7 +199,8 @@ def test_questions_that_only_a_fleet_answers(world):
 
 def test_the_page_is_served(world):
     command = [BUILD / "profctl", "--fleet", world.fleet.url, *world.fleet.options, "web"]
-    with subprocess.Popen(command, text=True, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as web:
+    with subprocess.Popen(command, text=True, stdin=subprocess.DEVNULL,
+                          stdout=subprocess.PIPE) as web:
         try:
             client = log_in(web.stdout.readline().strip())
             flame = client.get("flame", since="1h", host_name="c").json["flame"]
@@ -213,7 +214,8 @@ def test_mistakes_get_one_line(world, nodes, tmp_path):
         return refusal(profctl(*args, check=False))
     (tmp_path / "wrong").write_text("reader:guess")
     assert "fleet-init" in refused("--fleet", nodes[0].url + "?database=absent", "top")
-    assert "refuses the credentials" in refused("--fleet", nodes[0].url, "--fleet-credentials", tmp_path / "wrong", "top")
+    assert "refuses the credentials" in refused("--fleet", nodes[0].url, "--fleet-credentials",
+                                                tmp_path / "wrong", "top")
     assert "hunter2" not in refused("--fleet", "http://me:hunter2@127.0.0.1:1", "top")
     assert "no cluster" in refused("--fleet", nodes[0].url, "fleet-init", "--cluster", "other")
     assert "with --cluster" in refused("--fleet", nodes[0].url, "fleet-init")

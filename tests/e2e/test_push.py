@@ -72,7 +72,8 @@ class Embedded:
 @pytest.mark.skipif(not CHDB, reason="PROFD_CHDB does not name the folder of the npm package chdb")
 def test_the_sql_runs_on_a_current_clickhouse(start_daemon, cgroup, tmp_path):
     command = ["node", Path(__file__).with_name("chdb_server.cjs"), CHDB, tmp_path / "chdb"]
-    with subprocess.Popen(command, text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as node:
+    with subprocess.Popen(command, text=True, stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE) as node:
         server = Embedded(node, tmp_path)
         with http_server(server) as url:
             fleet = Fleet(url)
@@ -133,7 +134,8 @@ def test_pyroscope_gets_what_its_api_asks_for_over_verified_tls(start_daemon, cg
                     continue
                 assert labels == {"__name__": "process_cpu", "service_name": "spin", "host": "a",
                                   "role": "web"}
-                (tmp_path / "p.pprof").write_bytes(base64.b64decode(series["samples"][0]["rawProfile"]))
+                pprof = base64.b64decode(series["samples"][0]["rawProfile"])
+                (tmp_path / "p.pprof").write_bytes(pprof)
                 answer = profctl("--db", tmp_path / "p.pprof", "export", "--format", "folded")
                 seconds += sum(count for frames, count in parse_folded(answer.stdout)
                                if "hot" in frames) / 499
