@@ -115,7 +115,7 @@ static int answer_hosts(QueryRun *run, GError **error) {
     if (r < 0)
         return r;
     uint32_t n_hosts = profile->hosts.length;
-    g_autofree Host *hosts = g_new(Host, n_hosts + 1);
+    g_autofree Host *hosts = g_new0(Host, n_hosts + 1);
     g_autofree double *rates = g_new(double, n_hosts + 1);
     for (uint32_t i = 0; i < n_hosts; i++)
         hosts[i] = (Host){profile_host(profile, i)->name,

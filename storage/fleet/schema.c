@@ -96,14 +96,17 @@ static int check_existing(const Setup *setup, GError **error) {
                 setup->layout->cluster ? "without" : "with");
 }
 
+static char *engine_of(const Setup *setup, const char *table) {
+    if (setup->n_replicas <= 1)
+        return g_strdup("ReplacingMergeTree");
+    return g_strdup_printf(
+        "ReplicatedReplacingMergeTree('/clickhouse/tables/{shard}/%s/%s', '{replica}')",
+        setup->server->database, table);
+}
+
 static int create(const Setup *setup, const Definition *table, GError **error) {
     const char *database = setup->server->database;
-    g_autofree char *engine =
-        setup->n_replicas > 1
-            ? g_strdup_printf("ReplicatedReplacingMergeTree('/clickhouse/tables/{shard}/%s/%s',"
-                              " '{replica}')",
-                              database, table->name)
-            : g_strdup("ReplacingMergeTree");
+    g_autofree char *engine = engine_of(setup, table->name);
     g_auto(Reply) reply = {0};
     /* A row of series holds arrays, so the usual 8192 would make a host's hour drag in others'. */
     int r = clickhouse_ask(setup->server, NULL, &reply, error,
@@ -151,29 +154,35 @@ int fleet_retention(Remote *server, int64_t ret[N_FLEET_TIERS], GError **error) 
     ret[FLEET_COARSE] = 90 * DAY;
     g_auto(Reply) reply = {0};
     int r = clickhouse_ask(server, NULL, &reply, error,
-                           "SELECT fine, coarse FROM %s.retention ORDER BY set_at DESC LIMIT 1",
+                           "SELECT default_expression FROM system.columns WHERE database = '%s'"
+                           " AND table = 'retention' AND name != 'unused' ORDER BY name DESC",
                            server->database);
-    for (FleetTier tier = 0; tier < N_FLEET_TIERS && reply_has_row(&reply); tier++)
-        ret[tier] = (int64_t)reply_number(&reply);
-    if (r != -ENOENT)
-        return r < 0 ? r : reply_check(&reply, error);
-    g_clear_error(error);
-    return 0;
+    for (FleetTier tier = 0; tier < N_FLEET_TIERS && reply_has_row(&reply); tier++) {
+        const char *seconds = reply_text(&reply);
+        ret[tier] = g_ascii_strtoll(seconds + strcspn(seconds, "0123456789"), NULL, 10) * SECOND;
+    }
+    return r < 0 ? r : reply_check(&reply, error);
 }
 
-/* A later run that names no retention must not fall back to a shorter one. */
+/* A later run that names no retention must not fall back to a shorter one. It is kept in an empty
+ * table's defaults, since a definition reaches every node of a cluster and a row does not. */
 static int keep_retention(const Setup *setup, GError **error) {
     const char *database = setup->server->database;
+    int64_t fine = setup->layout->retention[FLEET_FINE] / SECOND;
+    int64_t coarse = setup->layout->retention[FLEET_COARSE] / SECOND;
+    g_autofree char *engine = engine_of(setup, "retention");
     g_auto(Reply) reply = {0};
     int r = clickhouse_ask(setup->server, NULL, &reply, error,
-                           "CREATE TABLE IF NOT EXISTS %s.retention%s (set_at UInt64, fine UInt64,"
-                           " coarse UInt64) ENGINE = MergeTree ORDER BY set_at",
-                           database, setup->everywhere);
-    g_autoptr(GString) row = g_string_new(NULL);
-    row_add_u64(row, clock_now(CLOCK_REALTIME));
-    for (FleetTier tier = 0; tier < N_FLEET_TIERS; tier++)
-        row_add_u64(row, setup->layout->retention[tier]);
-    return r < 0 ? r : clickhouse_insert(setup->server, "retention", row, error);
+                           "CREATE TABLE IF NOT EXISTS %s.retention%s (unused UInt8,"
+                           " fine UInt32 DEFAULT %" PRId64 ", coarse UInt32 DEFAULT %" PRId64 ")"
+                           " ENGINE = %s ORDER BY unused",
+                           database, setup->everywhere, fine, coarse, engine);
+    if (r < 0)
+        return r;
+    return clickhouse_ask(setup->server, NULL, &reply, error,
+                          "ALTER TABLE %s.retention%s MODIFY COLUMN fine UInt32 DEFAULT %" PRId64
+                          ", MODIFY COLUMN coarse UInt32 DEFAULT %" PRId64,
+                          database, setup->everywhere, fine, coarse);
 }
 
 static void describe(const Setup *setup, GString *report) {

@@ -107,11 +107,12 @@ def measure_ingestion(nodes, push, n_hosts, seconds):
 
 
 def multiply(nodes, n_hosts, end):
-    """Copies the real host's rows to every host: an hour of the fine tier, a day of the coarse."""
+    """Copies the real host's rows to every host: an hour of the fine tier, a day of the coarse.
+    The copies share its stacks, so a fleet of many different programs is slower to query."""
     def fill(shard, node):
         for tier, period, n_times in ("10s", 10, 360), ("1h", 3600, 24):
             times = node.sql(f"SELECT toUInt32(time) FROM profd.buckets_{tier} GROUP BY time"
-                             " ORDER BY sum(duration) DESC LIMIT 1")
+                             " ORDER BY sum(duration) > 9.9e9 DESC, time DESC LIMIT 1")
             for table in f"series_{tier}", f"buckets_{tier}":
                 columns = [line.split()[0] for line in node.sql(f"DESC profd.{table}").splitlines()]
                 node.sql(f"CREATE TABLE many.model_{table} ENGINE = Memory AS SELECT * FROM"
@@ -173,7 +174,10 @@ def main():
         stored = sum(int(node.sql("SELECT sum(data_compressed_bytes) FROM system.parts WHERE active"
                                   " AND database = 'profd' AND table = 'series_10s_local'"))
                      for node in nodes)
-        stored *= 86400e9 / int(nodes[0].sql("SELECT sum(duration) FROM profd.buckets_10s"))
+        in_bucket, in_all = (int(nodes[0].sql(f"SELECT sum(length(stacks)) FROM {table}"))
+                             for table in ("many.model_series_10s", "profd.series_10s"))
+        stored *= 8640 * in_bucket / in_all
+        show("Stacks in each simulated 10 s bucket", in_bucket)
         show("10 s buckets stored for each host and day", f"{stored / 1e6:.1f} MB")
         show("10,000 hosts on paper: network", f"{daily * 1e4 * 8 / 86400e6:.0f} Mbit/s")
         show("10,000 hosts on paper: two days of 10 s buckets", f"{stored * 2e4 / 1e9:.0f} GB")

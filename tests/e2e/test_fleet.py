@@ -1,6 +1,7 @@
 """Hosts that push to two real ClickHouse shards, and questions to those."""
 import collections
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -56,6 +57,7 @@ def world(nodes, tmp_path_factory):
         daemons = {name: stack.enter_context(Daemon(
             directory / name, groups[name], frequency=499, host_name=name, labels=labels,
             fleet=faulty if name == "a" else nodes[0].url, fleet_interval="1s",
+            events="page-faults" if name == "b" else None,
             fleet_credentials=directory / "secret")) for name, labels in HOSTS.items()}
 
         def work(*names):
@@ -162,6 +164,14 @@ def test_filters_mean_what_they_do_on_one_host(world, options):
     assert stacks(world.fleet.ctl, *ALL, *options) == local_stacks(world, HOSTS, *options)
 
 
+def test_other_events_are_pushed_too(world):
+    options = "--event", "page-faults"
+    local = profctl("--db", world.daemons["b"].db, "top", *ALL, *options, "--format", "json")
+    answer = world.fleet.json("top", *ALL, *options)
+    assert answer["events"] == ["cpu-clock", "page-faults"]
+    assert answer["total"] == json.loads(local.stdout)["total"]
+
+
 def test_every_query_answers(world):
     ask = world.fleet.json
     top = ask("top", *ALL)
@@ -227,6 +237,7 @@ def test_mistakes_get_one_line(world, nodes, tmp_path):
 
 def test_retention_is_applied_and_remembered(nodes):
     fleet = Fleet(nodes[0].url, "single")
+    fleet.ctl("fleet-init")
     fleet.ctl("fleet-init", "--retention-10s", "10d")
     for table in "buckets_10s", "buckets_1h":
         nodes[0].sql(f"INSERT INTO single.{table} (cell, time) SELECT number,"

@@ -11,7 +11,9 @@ from harness import compile_workload, wait_for
 def test_a_replica_answers_alone(start_daemon, cgroup, tmp_path):
     with clickhouse.zookeeper(tmp_path) as port, \
             clickhouse.cluster(tmp_path, zookeeper=port) as (first, second):
-        assert "2 replica(s)" in Fleet(first.url).ctl("fleet-init", "--cluster", "main").stdout
+        init = "fleet-init", "--cluster", "main"
+        assert "2 replica(s)" in Fleet(first.url).ctl(*init, "--retention-10s", "5d").stdout
+        assert "kept for 5d" in Fleet(second.url).ctl(*init).stdout
         daemon = start_daemon(fleet=first.url, frequency=499, fleet_interval="1s")
         cgroup.run(compile_workload("spin.c", tmp_path / "spin"), 0.2)
         daemon.ctl("pause")

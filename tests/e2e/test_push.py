@@ -77,8 +77,8 @@ def test_the_sql_runs_on_a_current_clickhouse(start_daemon, cgroup, tmp_path):
         server = Embedded(node, tmp_path)
         with http_server(server) as url:
             fleet = Fleet(url)
-            for _ in range(2):
-                assert "run this command daily" not in fleet.ctl("fleet-init").stdout
+            assert "daily" not in fleet.ctl("fleet-init", "--retention-10s", "5d").stdout
+            assert "kept for 5d" in fleet.ctl("fleet-init").stdout
             assert b"TTL" in server.run("SHOW CREATE TABLE profd.series_10s")
             daemon = start_daemon(fleet=url, frequency=499, host_name="a", labels="role=web")
             local = run_and_pause(daemon, cgroup, tmp_path)
