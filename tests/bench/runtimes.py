@@ -12,11 +12,10 @@ import sys
 import sysconfig
 import tempfile
 import time
-import zipfile
 from collections import Counter
 from pathlib import Path
 
-from harness import SOURCE, Cgroup, Daemon, parse_folded, profctl
+from harness import SOURCE, WORKLOADS, Cgroup, Daemon, parse_folded, profctl
 from measure import MIB, count_bpf_time, cpu_seconds, memory_bytes, print_table
 from runtime_helpers import ask, is_whole
 
@@ -86,8 +85,9 @@ def python_row(directory):
                         directory / "spied", "--", *PYFLAKES], **QUIET)
         for frames, count in parse_folded((directory / "spied").read_text()):
             theirs[frames[-1].split(" (")[0]] += count
-    return row_for("Python: pyflakes", stacks, lambda frames: any(map(is_python, frames))
-                   and "_PyEval_EvalFrameDefault" not in frames, ours, "py-spy", theirs)
+    # An interpreter that is starting or ending has no Python frames to name.
+    return row_for("Python: pyflakes", stacks,
+                   lambda frames: "_PyEval_EvalFrameDefault" not in frames, ours, "py-spy", theirs)
 
 
 def go_row(directory):
@@ -152,16 +152,12 @@ def beside_py_spy(directory):
 
 def all_four(directory):
     jdk = next(Path("/usr/lib/jvm").glob("java-17-openjdk-*"))
-    with zipfile.ZipFile(jdk / "lib" / "src.zip") as archive:
-        archive.extractall(directory, [name for name in archive.namelist()
-                                       if name.startswith("java.logging/")])
-    module = directory / "java.logging"
     with Cgroup() as cgroup, Daemon(directory / "four", cgroup) as daemon:
         repeated(cgroup, *PYFLAKES)
         repeated(cgroup, "sh", "-c", "go build -gcflags=-D=$$ net/http")
         repeated(cgroup, *with_own_tmp(directory, "node", *NODE_FLAGS, *TSC))
-        repeated(cgroup, jdk / "bin" / "javac", "--patch-module", f"java.logging={module}", "-d",
-                 directory / "classes", *module.glob("*/**/*.java"))
+        repeated(cgroup, jdk / "bin" / "javac", "-d", directory / "classes",
+                 *(WORKLOADS / "java").glob("*.java"))
         time.sleep(3 if QUICK else 15)
         cost = cost_over(daemon, 3 if QUICK else 30) / os.cpu_count()
         memory = sum(memory_bytes(daemon.process.pid, daemon.pids()).values())
