@@ -42,7 +42,9 @@ static void read_line(Reader *reader, char *line) {
     uint64_t address = 0;
     for (int digit; (digit = g_ascii_xdigit_value(*line)) >= 0; line++)
         address = address << 4 | digit;
-    if (line[0] != ' ' || !line[1] || !strchr("tTwW", line[1]) || line[2] != ' ')
+    /* 32-bit ARM lists _etext as data. */
+    if (line[0] != ' ' || !line[1] || line[2] != ' ' ||
+        (!strchr("tTwW", line[1]) && !g_str_equal(line + 3, "_etext")))
         return;
     reader->n_hidden += address == 0;
     char *name = line + 3, *owner = strchrnul(name, '\t');

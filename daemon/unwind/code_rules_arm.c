@@ -14,8 +14,17 @@ static uint32_t read_code(const CodeSearch *search, uint64_t offset, size_t widt
     return code_read(search->file, search->size, offset, width);
 }
 
+/* libgcc's division routines have no entries. Their calls are followed by "pop {r1, r2, lr}" or
+ * "ldr lr, [sp, #4]", which cannot be the start of another function. */
+static bool starts_epilogue(const CodeSearch *search, uint64_t offset) {
+    uint32_t word = read_code(search, offset, 4);
+    return word == 0xe8bd4006 || word == 0xe59de004 || word == 0x4006e8bd || word == 0xe004f8dd;
+}
+
 static PathStep call(const CodeSearch *search, CodePath *path) {
     path_forget(path, REG_LR);
+    if (starts_epilogue(search, path->offset))
+        return PATH_GOES_ON;
     return exidx_unwind(search->context, path->offset - 1, path);
 }
 
@@ -275,7 +284,7 @@ bool code_rule(const uint8_t *file, size_t size, uint64_t offset, bool after_cal
         return true;
     }
     CodePath path = path_start(offset);
-    if (after_call ||
+    if ((after_call && !starts_epilogue(&search, offset)) ||
         !code_search(&search, is_thumb(&search, offset) ? decode_thumb : decode_arm, &path)) {
         /* Code that never returns, or a switch: neither is a prologue or an epilogue. */
         path = path_start(offset);

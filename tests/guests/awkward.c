@@ -12,6 +12,7 @@
 
 static double seconds;
 static volatile double sink;
+static volatile int sizes = 200; /* Where the CPU cannot divide, libgcc does. */
 static const char *volatile word = "a";
 
 OPAQUE static int leaf(int value) {
@@ -32,7 +33,7 @@ OPAQUE static double keeps_floats(int value) {
 }
 
 OPAQUE static void grows_its_frame(int value) {
-    volatile char *bytes = alloca(value % 200 + 1);
+    volatile char *bytes = alloca(value % sizes + 1);
     *bytes = 1;
     sink = keeps_floats(value) + *bytes;
 }

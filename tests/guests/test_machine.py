@@ -27,7 +27,8 @@ def test_whole_machine_is_sampled_under_separate_accounts(guest):
     spin = [stack for stack in stacks if stack[0][0] == "spin"]
     assert_spins(spin)
     assert 30 < count(spin, bool) < 1.5 * 99 * 1.3
-    assert count(stacks, lambda frames: frames[-1].endswith("_[k]")) > 0
+    assert count(stacks, lambda frames: "schedule_[k]" in frames or
+                 "handle_mm_fault_[k]" in frames) > 0
     assert count(stacks, lambda frames: with_frame("idle")(frames) and not any(
         with_frame(work)(frames) for work in ("irq", "interrupt", "sysvec"))) == 0
     helpers = {tuple(line.split()) for line in processes if not line.startswith("profd ")}

@@ -24,7 +24,7 @@ def check_awkward_program(guest, *flags, options=""):
         assert is_cut(frames) or "work" not in frames or {"main", "start_thread"} & set(frames)
         if "strlen" in frames[-1] and "work" in frames:
             assert frames[-2] == "leaves_early", frames
-    for function in *CALLERS, "on_signal", "start_thread":
+    for function in *CALLERS.values(), "on_signal", "start_thread":
         assert count(stacks, lambda frames: function in frames and not is_cut(frames)), function
 
 
