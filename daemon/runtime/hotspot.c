@@ -6,8 +6,8 @@
 
 #include "daemon/runtime/hotspot_walk.h"
 
-enum { CACHE_OF_ALL = 4 << 20, LEAST_CACHE = 256 << 10 };
-/* How long after it last showed new code a VM counts as compiling. */
+enum { CACHE_OF_ALL = 4 << 20, LEAST_CACHE = 256 << 10, SETTLING_RUNS = 64 };
+/* How long after its last sample a VM that was compiling still counts as that. */
 #define SETTLING_TIME (2 * SECOND)
 
 typedef struct {
@@ -36,7 +36,9 @@ typedef struct {
 /* What the VMs share. Only the loop touches it. */
 static struct {
     unsigned count;
-    int64_t new_code_at, changed_at;
+    unsigned n_since_new_code;
+    bool is_compiling;
+    int64_t changed_at;
 } all_jvms;
 
 bool hotspot_is_changing(int64_t now) {
@@ -44,10 +46,12 @@ bool hotspot_is_changing(int64_t now) {
 }
 
 /* A lone sample in new code is not worth the wake-ups that would save the next one. */
-static void note_new_code(int64_t time) {
-    if (time - all_jvms.new_code_at < SECOND)
+static void note_run(bool is_in_new_code) {
+    bool is_recent = all_jvms.n_since_new_code < SETTLING_RUNS;
+    all_jvms.is_compiling = is_recent && (all_jvms.is_compiling || is_in_new_code);
+    all_jvms.n_since_new_code = is_in_new_code ? 0 : all_jvms.n_since_new_code + is_recent;
+    if (all_jvms.is_compiling)
         all_jvms.changed_at = clock_now(CLOCK_MONOTONIC);
-    all_jvms.new_code_at = time;
 }
 
 static void request_clear(void *data) {
@@ -111,8 +115,7 @@ static void on_batch_walked(void *data) {
     for (unsigned i = 0; i < jvm->batch->len; i++) {
         Request *request = g_ptr_array_index(jvm->batch, i);
         request->is_done = true;
-        if (request->run.is_in_new_code)
-            note_new_code(request->run.time);
+        note_run(request->run.is_in_new_code);
     }
     g_ptr_array_set_size(jvm->batch, 0);
     jvm->refusal = jvm->status == -EAGAIN ? 0 : jvm->status;
@@ -196,6 +199,8 @@ static void *attach(const RuntimeSighting *sighting) {
     jvm->vm.pid = (pid_t)sighting->walk->sample.pid;
     jvm->code = hotspot_code_new(&jvm->vm);
     all_jvms.count++;
+    all_jvms.n_since_new_code = 0;
+    all_jvms.is_compiling = true;
     all_jvms.changed_at = clock_now(CLOCK_MONOTONIC);
     return jvm;
 }
