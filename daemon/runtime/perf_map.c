@@ -225,9 +225,10 @@ static void name_frames(const PerfMap *map, Walk *walk, bool is_answered) {
             NamedFrame *named =
                 table_at(answers, Named, table_find(answers, &(uint64_t){frame->pc}))->frame;
             frame->named = named ? named_frame_ref(named) : NULL;
-        } else if (map->state == LIST_ABSENT && map->image) {
-            frame->named = named_frame_new(IMAGE_JIT, map->image, NULL, 0);
         }
+        /* A dump lags behind, so the remedy is still to ask for a map. */
+        if (!frame->named && map->image && (map->state == LIST_ABSENT || map->is_jitdump))
+            frame->named = named_frame_new(IMAGE_JIT, map->image, NULL, 0);
         frame->file = frame->named ? NULL : frame->file;
     }
 }
