@@ -7,7 +7,7 @@ from stacks import assert_spins, assert_whole, count, is_cut, with_frame
 
 CALLERS = {"leaf": "leaves_early", "leaves_early": "keeps_floats",
            "keeps_floats": "grows_its_frame", "grows_its_frame": "work"}
-STOCK = """sh -c 'xz -1 </usr/bin/sqlite3 | xz -d | gzip >/dev/null
+STOCK = """sh -c '/usr/bin/xz -1 </usr/bin/sqlite3 | /usr/bin/xz -d | /usr/bin/gzip >/dev/null
     mawk "BEGIN {for (i = 0; i < 300000; i++) s[i % 999] = i i}"
     sqlite3 :memory: "with recursive n(i) as (select 1 union all select i + 1 from n limit 100000)
         select count(distinct hex(i)) from n"
@@ -67,7 +67,7 @@ def test_python_functions(guest):
 
 @pytest.mark.guests("armhf")
 def test_stock_programs_are_marked_as_cut_and_doctor_names_the_remedy(guest):
-    stacks = guest.record("sh -c 'gzip -9 </usr/bin/sqlite3; true'")
+    stacks = guest.record("sh -c '/usr/bin/gzip -9 </usr/bin/sqlite3; true'")
     assert count(stacks, is_cut) > 0.8 * count(stacks, bool)
     assert "-funwind-tables" in guest.attempt("profctl --db last.db doctor").stdout
 
