@@ -34,7 +34,8 @@ static int open_own(const CodeListOwner *owner, const Viewpoint *viewpoint, cons
     if (fstat(fd, &status) < 0 || (status.st_uid != owner->uid && status.st_uid != 0) ||
         status.st_nlink > 1 || (inode && status.st_ino != inode))
         return -EPERM;
-    if (status.st_mtim.tv_sec > INT64_MAX / SECOND - 1 || status.st_mtim.tv_sec < 0 ||
+    int64_t modified = status.st_mtim.tv_sec;
+    if (modified > INT64_MAX / SECOND - 1 || modified < 0 ||
         status.st_mtim.tv_sec * SECOND + status.st_mtim.tv_nsec < owner->began - TIME_SLACK)
         return -ESTALE;
     return g_steal_fd(&fd);
