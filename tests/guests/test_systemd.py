@@ -111,7 +111,7 @@ def test_history_survives_a_power_cut(guest):
 
 
 def test_the_exposure_stays_low(guest, capsys):
-    guest.sh("systemd-analyze verify profd.service")
+    guest.sh("systemd-analyze verify --man=no profd.service")
     line = guest.sh("systemd-analyze security profd | tail -1")
     with capsys.disabled():
         print("\n" + line)
@@ -134,7 +134,7 @@ def test_bootstrap_starts_what_make_installed(guest, with_systemd):
     guest.unpack(PACKAGE / "local")
     shutil.copy(SOURCE / "bootstrap", guest.share)
     for _ in "first", "again":
-        output = guest.sh("spin 8 & /share/bootstrap start; wait")
+        output = guest.sh("spin 600 & /share/bootstrap start; kill $!")
         assert re.search(r"\bhot\b.*spin", output), output
         assert ("systemctl disable" in output) == with_systemd
     assert guest.sh("ps -o user:20= -C profd-keeper") == "profd-keeper\n"
