@@ -61,4 +61,4 @@ def test_the_round_trip_with_a_static_recorder(guest):
     profctl("--db", recording, "symbolize", "--symbols", unstripped)
     stacks = parse_folded(profctl("--db", recording, "export", "--format", "folded").stdout)
     assert count(stacks, lambda frames: frames[-3:] == ["main", "outer", "hot"]) > 40, stacks
-    assert "SPIN(seconds)" in profctl("--db", recording, "annotate", "--function", "^hot$").stdout
+    assert "SPIN(seconds)" in profctl("--db", recording, "annotate", "hot").stdout

@@ -135,6 +135,6 @@ def test_bootstrap_starts_what_make_installed(guest, with_systemd):
     shutil.copy(SOURCE / "bootstrap", guest.share)
     for _ in "first", "again":
         output = guest.sh("spin 600 & /share/bootstrap start; kill $!")
-        assert re.search(r"\bhot\b.*spin", output), output
+        assert re.search(r"spin +hot\b", output), output
         assert ("systemctl disable" in output) == with_systemd
     assert guest.sh("ps -o user:20= -C profd-keeper") == "profd-keeper\n"
