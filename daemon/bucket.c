@@ -100,7 +100,7 @@ static uint32_t add_process(Chunk *chunk, const Identity *identity, Attributions
     const Process *process = identity->process;
     const Attribution *attribution = identity->attribution ? identity->attribution : &nobodys;
     const File *exe = process_exe(process);
-    while (exe && exe->successor && exe->successor->content_since <= process->began)
+    while (exe && exe->successor && exe->replaced_at <= process->began)
         exe = exe->successor;
     const char *path = exe ? exe->id.path : "";
     int64_t boot_time = chunk->span.end - chunk->span.uptime;

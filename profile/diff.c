@@ -253,6 +253,15 @@ static int compare_spreads(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
+/* All of a new program changes alike, so the test alone would name its outermost frame. */
+static uint32_t descend(const Search *search, uint32_t top) {
+    uint32_t node = top, child;
+    while ((child = search->verdicts[node].most_changed_child) != CALL_ROOT &&
+           change_at(search, child) / change_at(search, top) >= NEARLY_ALL)
+        node = child;
+    return node;
+}
+
 static void choose_functions(Search *search, GArray *changes) {
     g_autofree Spread *spreads = gather_functions(search);
     g_autoptr(GPtrArray) ranked = g_ptr_array_new();
@@ -266,19 +275,17 @@ static void choose_functions(Search *search, GArray *changes) {
             continue;
         const Spread *spread = deepest_equal(search, spreads, ranked->pdata[i]);
         take(search, spread);
-        add_change(search, changes,
-                   (Change){.node = spread->most_changed, .n_places = spread->n_places},
-                   spread->pair);
+        /* Its other places may have next to no part in the change. */
+        uint32_t callee = descend(search, spread->most_changed);
+        if (callee != spread->most_changed &&
+            change_at(search, callee) / difference(spread->pair, search->base_scale) >= NEARLY_ALL)
+            add_change(search, changes, (Change){.node = callee, .n_places = 1},
+                       total_of(search->tree, callee));
+        else
+            add_change(search, changes,
+                       (Change){.node = spread->most_changed, .n_places = spread->n_places},
+                       spread->pair);
     }
-}
-
-/* All of a new program changes alike, so the test alone would name its outermost frame. */
-static uint32_t descend(const Search *search, uint32_t top) {
-    uint32_t node = top, child;
-    while ((child = search->verdicts[node].most_changed_child) != CALL_ROOT &&
-           change_at(search, child) / change_at(search, top) >= NEARLY_ALL)
-        node = child;
-    return node;
 }
 
 static int compare_changes(const void *a, const void *b) {

@@ -243,7 +243,8 @@ static __always_inline bool emit(void *context, struct task_struct *task, enum o
             bpf_ringbuf_discard(sample, BPF_RB_FORCE_WAKEUP);
             return false;
         }
-        wake = is_first_sight(task);
+        /* Within exec, the new program may not be mapped yet. */
+        wake = !(sample->flags & BPF_SAMPLE_IN_EXEC) && is_first_sight(task);
     }
     wake |= bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > wake_threshold;
     bpf_ringbuf_submit(sample, wake ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);

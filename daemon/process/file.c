@@ -23,6 +23,7 @@ enum {
 /* Unmapping has no record, so a library that was unloaded shows only by its disuse. */
 #define DISUSE_TIME (5 * MINUTE)
 #define STALL_RETRY_TIME (10 * MINUTE)
+#define FILE_CLOCK_LAG (20 * MILLISECOND) /* File times advance at the kernel's tick. */
 #define DELETED_SUFFIX " (deleted)"
 
 struct Files {
@@ -169,12 +170,25 @@ static int64_t monotonic_time(int64_t real_time) {
 
 static void check_content(Files *files, File *file) {
     struct statx now;
+    int64_t last_seen_intact = file->checked_at;
     file->checked_at = clock_now(CLOCK_MONOTONIC);
     if (statx(file->pin, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATUS_FIELDS, &now) < 0 ||
         !is_rewritten(&file->status, &now, file->copy >= 0))
         return;
     file->successor = file_ref(add_file(files, &file->id));
-    file->successor->content_since = monotonic_time(nanoseconds(now.stx_ctime));
+    /* If the time of writing was set back, neither content can be trusted since the last look. */
+    int64_t written = monotonic_time(nanoseconds(now.stx_mtime));
+    bool is_dated = written > last_seen_intact - FILE_CLOCK_LAG;
+    file->replaced_at = is_dated ? written : last_seen_intact;
+    file->successor->content_since =
+        is_dated ? written : monotonic_time(nanoseconds(now.stx_ctime));
+    /* By the time that it is opened, it may have no name. */
+    file->successor->pin = dup(file->pin);
+    file->successor->viewpoint = file->viewpoint;
+    if (file->viewpoint.root_fd >= 0)
+        file->successor->viewpoint.root_fd = dup(file->viewpoint.root_fd);
+    file->successor->status = now;
+    file->successor->checked_at = file->checked_at;
     g_hash_table_replace(files->current, &file->successor->id, file->successor);
 }
 
@@ -182,7 +196,7 @@ File *files_content_at(Files *files, File *file, int64_t time) {
     for (;; file = file->successor) {
         if (time > file->checked_at && file->pin >= 0 && !file->successor)
             check_content(files, file);
-        if (!file->successor || time < file->successor->content_since)
+        if (!file->successor || time < file->replaced_at)
             return file;
     }
 }
@@ -237,8 +251,9 @@ static void on_opened(void *data) {
     }
     file->status = opening->status;
     file->checked_at = opening->started;
-    file->content_since = MAX(monotonic_time(nanoseconds(file->status.stx_mtime)),
-                              monotonic_time(nanoseconds(file->status.stx_btime)));
+    int64_t written = monotonic_time(nanoseconds(file->status.stx_mtime));
+    int64_t born = monotonic_time(nanoseconds(file->status.stx_btime));
+    file->content_since = MAX(file->content_since, MAX(written, born));
     if (file->copy >= 0)
         files->copied_bytes += file->status.stx_size;
     rules_open(files->rules, file, opening->readable);

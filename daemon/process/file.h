@@ -33,7 +33,8 @@ struct File {
     Viewpoint viewpoint;
     struct statx status;
     int64_t checked_at, content_since;
-    File *successor; /* What the same inode held from successor->content_since on. */
+    File *successor; /* What the same inode held from `replaced_at` on. */
+    int64_t replaced_at;
     bool killed_worker;
     uint8_t traits;
     bool awaits_symbols;

@@ -162,6 +162,16 @@ static bool had_no_user_stack(const Walk *walk) {
            (just_execed || sample->stack.start == sample->stack.end);
 }
 
+/* A program's first sample may lie wholly in the dynamic loader, and no other wakes the sampler. */
+static void secure_program(const Unwinder *unwinder, const Walk *walk) {
+    File *exe = walk->process->exe;
+    if (!exe || exe->state != FILE_CLOSED || exe->used_at != 0)
+        return;
+    exe->used_at = walk->sample.time;
+    Sighting sighting = sighting_of(unwinder, walk, &(Mapping){0});
+    files_open(unwinder->files, exe, &sighting, walk->process->uid);
+}
+
 static bool unwind_natively(const Unwinder *unwinder, Walk *walk, bool give_up) {
     bool only_counted = walk->sample.flags & SAMPLE_NO_STACK;
     bool has_leaf =
@@ -170,6 +180,7 @@ static bool unwind_natively(const Unwinder *unwinder, Walk *walk, bool give_up) 
         walk->end = walk->sample.flags & SAMPLE_NO_USER ? STACK_KERNEL_ONLY : STACK_CUT_NOT_SAMPLED;
         return true;
     }
+    secure_program(unwinder, walk);
     StackEnd end = walk_frames(unwinder, walk, give_up);
     if (end == WAITING && !give_up)
         return false;

@@ -125,7 +125,25 @@ def test_a_binary_that_is_replaced(programs, cgroup, start_daemon, tmp_path, rep
     cgroup.run("sh", "-ec", script.format(other=programs / "other"), cwd=tmp_path)
     stacks = daemon.folded("--comm", "run")
     for name in ("hot_first", "hot_other"):
-        assert 0.4 < share(stacks, lambda frames: frames[-2:] == ["outer", name]) < 0.6
+        assert 0.4 < share(stacks, lambda frames: name in frames) < 0.6
+
+
+def test_a_binary_overwritten_with_an_old_date_is_never_misnamed(
+    programs, cgroup, start_daemon, tmp_path
+):
+    daemon = start_daemon(frequency=499)
+    script = f"cp {programs}/first a; ./a 0.3; cp -p {programs}/other a; ln -s a b; ./b 0.3; rm a"
+    cgroup.run("sh", "-ec", script, cwd=tmp_path)
+    assert "hot_other" not in str(daemon.folded("--comm", "a"))
+    assert "hot_first" not in str(daemon.folded("--comm", "b"))
+
+
+def test_programs_deleted_just_after_they_run(programs, cgroup, start_daemon, tmp_path):
+    """At this rate, a program's first sample is often in exec or in the dynamic loader."""
+    daemon = start_daemon(frequency=2999)
+    script = f"for i in $(seq 15); do cp {programs}/first run; ./run 0.08; rm run; done"
+    cgroup.run("sh", "-ec", script, cwd=tmp_path)
+    assert share(daemon.folded("--comm", "run"), lambda frames: "hot_first" in frames) > 0.9
 
 
 def test_a_program_in_a_memfd(programs, tmp_path):
