@@ -3,13 +3,13 @@
 #include <string.h>
 
 static const unsigned char markup[] = {
-#include "web/ui/body.inc"
+#include "query/page_body.inc"
     0};
 static const unsigned char style[] = {
-#include "web/ui/style.inc"
+#include "query/page_style.inc"
     0};
 static const unsigned char script[] = {
-#include "web/ui/script.inc"
+#include "query/page_script.inc"
     0};
 
 static char *hash_source(const unsigned char *text, size_t size) {

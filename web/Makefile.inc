@@ -33,16 +33,16 @@ UI_MODULES = \
 	web/ui/view.js web/ui/windows.js web/ui/main.js
 UI_STYLES = web/ui/base.css web/ui/layout.css
 EXTRA_DIST += $(UI_MODULES) $(UI_STYLES) web/ui/types.js web/ui/body.html web/openapi.yaml
-BUILT_SOURCES += web/ui/script.inc web/ui/style.inc web/ui/body.inc web/openapi.inc
+BUILT_SOURCES += query/page_script.inc query/page_style.inc query/page_body.inc web/openapi.inc
 
 AS_C_BYTES = od -An -v -tu1 | sed 's/[0-9][0-9]*/&,/g'
 
-web/ui/script.inc: $(UI_MODULES)
+query/page_script.inc: $(UI_MODULES)
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && (cd $(srcdir) && cat $(UI_MODULES)) | \
 		sed -e '/^import .*;$$/d' -e '/^import /,/;$$/d' -e 's/^export //' | $(AS_C_BYTES) >$@
-web/ui/style.inc: $(UI_STYLES)
+query/page_style.inc: $(UI_STYLES)
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && (cd $(srcdir) && cat $(UI_STYLES)) | $(AS_C_BYTES) >$@
-web/ui/body.inc: web/ui/body.html
+query/page_body.inc: web/ui/body.html
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && cat $(srcdir)/web/ui/body.html | $(AS_C_BYTES) >$@
 web/openapi.inc: web/openapi.yaml
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && cat $(srcdir)/web/openapi.yaml | $(AS_C_BYTES) >$@

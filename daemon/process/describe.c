@@ -61,6 +61,10 @@ void process_describe(Process *process, const Sample *sample, Tracker *tracker,
                       Attributions *attributions) {
     bool shows_user = sample->uid != CHUNK_NO_UID;
     bool shows_cgroup = sample->cgroup_id > ROOT_CGROUP_ID;
+    /* Right even if the record of an exec or a new name was lost. */
+    if (sample->tid == sample->pid && sample->pid != 0 && *sample->thread &&
+        !(sample->flags & (SAMPLE_IN_EXEC | SAMPLE_NO_STACK)))
+        g_strlcpy(process->comm, sample->thread, COMM_SIZE);
     if (shows_user)
         process->uid = sample->uid;
     if (process->described_at != 0 &&

@@ -192,11 +192,12 @@ static void check_content(Files *files, File *file) {
     g_hash_table_replace(files->current, &file->successor->id, file->successor);
 }
 
-File *files_content_at(Files *files, File *file, int64_t time) {
+File *files_content_at(Files *files, File *file, int64_t time, int64_t began) {
     for (;; file = file->successor) {
         if (time > file->checked_at && file->pin >= 0 && !file->successor)
             check_content(files, file);
-        if (!file->successor || time < file->replaced_at)
+        if (!file->successor ||
+            time < file->replaced_at + (began < file->replaced_at ? FILE_CLOCK_LAG : 0))
             return file;
     }
 }

@@ -68,8 +68,9 @@ static inline void file_unref(File *file) {
         file->n_references--;
 }
 
-/* What the inode held at `time`: the same file, unless it has been overwritten. */
-File *files_content_at(Files *files, File *file, int64_t time);
+/* What the inode held at `time`: the same file, unless it has been overwritten. `began` is
+ * when the process that ran it did. */
+File *files_content_at(Files *files, File *file, int64_t time, int64_t began);
 
 /* Starts to open a file that is closed or gone. False if its file system is stalled. */
 bool files_open(Files *files, File *file, const Sighting *sighting, uid_t uid);

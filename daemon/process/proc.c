@@ -28,6 +28,7 @@ bool proc_stat(uint32_t pid, ProcStat *ret) {
     if (g_strv_length(fields) <= START_TIME)
         return false;
     *ret = (ProcStat){.is_zombie = *fields[STATE] == 'Z',
+                      .is_runnable = *fields[STATE] == 'R',
                       .parent = g_ascii_strtoull(fields[PARENT], NULL, 10),
                       .n_threads = g_ascii_strtoull(fields[N_THREADS], NULL, 10),
                       .children_ticks = g_ascii_strtoull(fields[CHILDREN_USER], NULL, 10) +

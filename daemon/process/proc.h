@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     char comm[16];
-    bool is_zombie;
+    bool is_zombie, is_runnable;
     uint32_t parent, n_threads;
     uint64_t start_ticks;
     uint64_t children_ticks; /* The CPU time of those that it has waited for. */

@@ -114,7 +114,8 @@ static bool attach(const Unwinder *unwinder, Walk *walk, size_t number) {
             slot->n_mappings_searched = runtime->traits ? 0 : n_mappings;
             return true;
         }
-        File *file = files_content_at(unwinder->files, mapping->file, walk->sample.time);
+        File *file = files_content_at(unwinder->files, mapping->file, walk->sample.time,
+                                      walk->process->began);
         if (unwind_awaits_file(unwinder, walk, mapping, file))
             return false;
         if (file->state != FILE_READY)

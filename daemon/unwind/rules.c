@@ -6,6 +6,8 @@
 #include "daemon/unwind/rule_cache.h"
 
 #define WORKER_DEADLINE (3 * SECOND)
+/* For one that is not blocked, but short of CPU time on a slow or crowded machine. */
+#define BUSY_WORKER_DEADLINE (30 * SECOND)
 enum { MAX_QUESTIONS_PER_REQUEST = 64, MAX_REPLY = 32 << 20 };
 
 typedef struct {
@@ -257,6 +259,12 @@ void rules_symbols_place(const RulesSymbols *found, uint64_t start, uint64_t off
     }
 }
 
+static bool is_merely_slow(const Rules *rules) {
+    ProcStat stat;
+    return clock_now(CLOCK_MONOTONIC) - rules->waiting_since < BUSY_WORKER_DEADLINE &&
+           proc_stat(rules->worker.pid, &stat) && stat.is_runnable;
+}
+
 void rules_check_deadline(Rules *rules) {
     if (g_queue_is_empty(&rules->requests) ||
         clock_now(CLOCK_MONOTONIC) - rules->waiting_since < WORKER_DEADLINE)
@@ -266,6 +274,6 @@ void rules_check_deadline(Rules *rules) {
     int r = channel_receive(rules->worker.channel, 0, &reply);
     if (r > 0)
         on_reply(&reply, rules);
-    else
+    else if (r < 0 || !is_merely_slow(rules))
         lose_worker(rules, r == 0);
 }

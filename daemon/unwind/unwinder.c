@@ -104,7 +104,8 @@ static StackEnd walk_frames(const Unwinder *unwinder, Walk *walk, bool give_up) 
             mapping = space_find(walk->space, within);
         if (!mapping)
             return pc == 0 ? STACK_CUT_UNREADABLE : await_origin(unwinder, walk);
-        File *file = files_content_at(unwinder->files, mapping->file, sample->time);
+        File *file =
+            files_content_at(unwinder->files, mapping->file, sample->time, walk->process->began);
         uint64_t offset = pc - mapping->start + mapping->offset;
         file->used_at = sample->time;
         if ((sample->flags & SAMPLE_FOREIGN_ABI) && file->id.inode == 0)

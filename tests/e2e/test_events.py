@@ -95,7 +95,9 @@ def test_off_cpu_and_wall(shares, db):
     need_event("off-cpu")
     record(db, "sh", "-c", f"sleep 0.3; exec {shares}", options=["-e", "off-cpu,wall"])
     blocked, wall = column(db, "total"), column(db, "total", "--event", "wall")
-    assert 0.29 < blocked["clock_nanosleep"] == wall["clock_nanosleep"] < 1
+    assert 0.29 < blocked["clock_nanosleep"] < 1
+    # The call itself takes a little CPU time, which only the wall clock counts.
+    assert 0 <= wall["clock_nanosleep"] - blocked["clock_nanosleep"] < 0.01
     assert "five" not in blocked and wall["five"] == approx(0.05, rel=0.3)
     assert answer(db, "top")["coverage"]["cut"] < 0.02
     assert [name for name in blocked if name.startswith("bpf_")] == []

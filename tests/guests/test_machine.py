@@ -15,6 +15,8 @@ def without(*capabilities):
 @pytest.mark.guests("amd64", "arm64", "armhf")
 def test_whole_machine_is_sampled_under_separate_accounts(guest):
     with guest.daemon():
+        guest.sh("cp /usr/bin/spin warm-up; ./warm-up 0.5")  # An emulated worker starts slowly.
+        guest.catch_up()
         guest.sh("spin 1.5; sleep 1")
         status = guest.json("status")
         stacks = guest.folded("")
