@@ -55,9 +55,10 @@ def start_recorders(cgroup, directory, seconds):
     commands = [[BUILD / "profctl", "record", "--cgroup", cgroup.path, "-F", RECORDING_RATE,
                  "--duration", f"{seconds}s", "-o", directory / "recording.db"]]
     if shutil.which("perf"):
-        commands.append(["perf", "record", "--no-buildid-cache", "-a", "-e", "cpu-clock", "-G",
-                         cgroup.path.relative_to(cgroup2_root()), "-F", RECORDING_RATE,
-                         "--call-graph", "dwarf", "-o", directory / "perf.data", "sleep", seconds])
+        commands.append(["perf", "record", "--no-buildid-cache", "-k", "monotonic", "-a", "-e",
+                         "cpu-clock", "-G", cgroup.path.relative_to(cgroup2_root()),
+                         "-F", RECORDING_RATE, "--call-graph", "dwarf",
+                         "-o", directory / "perf.data", "sleep", seconds])
     return [subprocess.Popen(list(map(str, command)), **quiet) for command in commands]
 
 
@@ -67,7 +68,7 @@ def timed(action):
     return time.perf_counter() - started
 
 
-def report_recording(directory, seconds):
+def report_recording(directory, began, seconds):
     """Each tool reads the tenth of its recording that follows the middle."""
     db, data = directory / "recording.db", directory / "perf.data"
     rows = profctl("--db", db, "sql", "SELECT min(time) FROM samples", "--format", "csv").stdout
@@ -80,9 +81,14 @@ def report_recording(directory, seconds):
     if not data.exists():
         print("| `perf report --time` | not run: perf is missing or failed | | |")
         return
-    theirs = timed(lambda: subprocess.run(
-        ["perf", "report", "-i", data, "--stdio", "--no-inline", "-g", "none", "--time", "50%-60%"],
-        stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True))
+    # Not --time's percentages, which one record with a wild time throws off.
+    middle = began + seconds / 2
+    started = time.perf_counter()
+    report = subprocess.check_output(
+        ["perf", "report", "-i", data, "--stdio", "--no-inline", "-g", "none", "--time",
+         f"{middle:.3f},{middle + seconds / 10:.3f}"], stderr=subprocess.DEVNULL)
+    theirs = time.perf_counter() - started
+    assert b"__libc_start_main" in report, "perf report found no stacks in the window"
     print(f"| `perf report --time` | {data.stat().st_size / 2**20:.1f} MiB | {theirs:.3f} s "
           f"| {theirs / ours:.0f} |")
 
@@ -102,6 +108,7 @@ def main():
             daemon = stack.enter_context(Daemon(directory / name, cgroup))
             cgroup.start(WORKLOADS / name, 2 * half + 5, stderr=subprocess.DEVNULL)
             parts.append((name, target, daemon, cgroup))
+        began = time.monotonic()
         recorders = start_recorders(parts[0][3], directory, half)
         for recorder in recorders:
             stack.callback(recorder.send_signal, signal.SIGINT)
@@ -119,7 +126,7 @@ def main():
                 child.wait()
         for recorder in recorders:
             recorder.wait()
-        report_recording(directory, half)
+        report_recording(directory, began, half)
 
 
 if __name__ == "__main__":
