@@ -195,7 +195,7 @@ def main():
         )
         cc1plus = subprocess.check_output(["g++", "-print-prog-name=cc1plus"], text=True).strip()
         programs = {
-            "cc1plus": [cc1plus, "-fpreprocessed", "-O3", file.name, "-o", "/dev/null"],
+            "cc1plus": [cc1plus, "-quiet", "-fpreprocessed", "-O3", file.name, "-o", "/dev/null"],
             "xz": ["sh", "-c", "exec xz -T1 </dev/urandom"],
             "openssl": ["openssl", "speed", "rsa2048"],
         }

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 
 import pytest
 
@@ -9,6 +10,8 @@ from web_harness import busy  # noqa: F401
 
 
 def pytest_configure(config):
+    # A shell's background job ignores SIGINT, and so would every program that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line(
         "markers", "alone: it would disturb other tests, so none runs beside it"
     )
