@@ -53,13 +53,18 @@ def start_recorders(cgroup, directory, seconds):
     """profd and perf on the same cgroup, at the same rate."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     commands = [[BUILD / "profctl", "record", "--cgroup", cgroup.path, "-F", RECORDING_RATE,
-                 "--duration", f"{seconds}s", "-o", directory / "recording.db"]]
+                 "--duration", f"{seconds + 3}s", "-o", directory / "recording.db"]]
     if shutil.which("perf"):
         commands.append(["perf", "record", "--no-buildid-cache", "-k", "monotonic", "-a", "-e",
                          "cpu-clock", "-G", cgroup.path.relative_to(cgroup2_root()),
                          "-F", RECORDING_RATE, "--call-graph", "dwarf",
                          "-o", directory / "perf.data", "sleep", seconds])
-    return [subprocess.Popen(list(map(str, command)), **quiet) for command in commands]
+    recorders = []
+    for command in commands:
+        recorders.append(subprocess.Popen(list(map(str, command)), **quiet))
+        # perf misreads the record of a BPF program that comes or goes while others listen too.
+        time.sleep(1)
+    return recorders
 
 
 def timed(action):
