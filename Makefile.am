@@ -51,3 +51,9 @@ TIDY_FILES = $(filter-out %.pb-c.c,$(filter %.c,$(sort $(SOURCES)))) \
 tidy: $(addsuffix .tidy,$(TIDY_FILES))
 %.tidy: %
 	clang-tidy --quiet $< -- -std=gnu11 $(DEFS) $(AM_CPPFLAGS)
+
+# A directory in EXTRA_DIST is copied from the build tree as well as from the source.
+dist-hook:
+	chmod -R u+w $(distdir)/tests
+	cd $(distdir)/tests && rm -rf bench/*.o bench/.deps bench/.dirstamp bench/generate_history \
+		*/__pycache__

@@ -5,6 +5,10 @@
 
 enum { RUNTIME_WORDS = 128 };
 
+#ifndef HEX_VERSION
+#define HEX_VERSION 0
+#endif
+
 const unsigned long Py_Version = HEX_VERSION;
 void *_PyRuntime[RUNTIME_WORDS]; /* NOLINT: the name is CPython's. */
 
