@@ -126,12 +126,22 @@ typedef struct {
     uint64_t weight;
 } ChunkSample;
 
+/* Why a chunk was not sampled at the usual rate. The rate is one throughout a chunk. */
+typedef enum {
+    RATE_USUAL,
+    RATE_BURST,  /* Faster, since CPU use or pressure jumped. */
+    RATE_SLOWED, /* Slower, to stay within the CPU budget or the memory budget. */
+    N_RATE_KINDS,
+} RateKind;
+
 typedef struct {
     int64_t start, end; /* Since the epoch. The length is true even if the clock was stepped. */
     uint64_t boot_key;  /* With `uptime`, identifies the chunk; 0 for imported ones. */
     int64_t uptime;     /* CLOCK_BOOTTIME at the end. */
     uint32_t n_cpus;
     uint32_t lost_records; /* Mapping and process records that the kernel dropped. */
+    uint32_t rate_kind;
+    uint32_t sheddings; /* Times that caches were emptied to stay within the memory budget. */
 } ChunkSpan;
 
 typedef struct {

@@ -123,8 +123,14 @@ static Chunk *read_bucket(Db *db, const SegmentRow *segment_row, const BucketRow
     if (!bucket_load_head(bucket, segment, row) || !bucket_load_stacks(bucket, segment))
         return NULL;
     g_autoptr(Chunk) chunk = chunk_new();
-    chunk->span = (ChunkSpan){row->start,  row->end,       segment_row->boot_key,
-                              row->uptime, bucket->n_cpus, (uint32_t)bucket->lost_records};
+    chunk->span = (ChunkSpan){row->start,
+                              row->end,
+                              segment_row->boot_key,
+                              row->uptime,
+                              bucket->n_cpus,
+                              (uint32_t)bucket->lost_records,
+                              0,
+                              0};
     add_samples(chunk, segment, bucket);
     add_names(chunk, db);
     return db->failure ? NULL : g_steal_pointer(&chunk);

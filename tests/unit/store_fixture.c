@@ -99,8 +99,8 @@ Chunk *make_chunk(Recipe recipe) {
     Chunk *chunk = chunk_new();
     int64_t end = recipe.start + (recipe.length ? recipe.length : BUCKET);
     uint64_t period = (uint64_t)(recipe.period ? recipe.period : PERIOD);
-    chunk->span =
-        (ChunkSpan){recipe.start, end, BOOT_KEY, recipe.uptime ? recipe.uptime : end, 2, 1};
+    chunk->span = (ChunkSpan){
+        recipe.start, end, BOOT_KEY, recipe.uptime ? recipe.uptime : end, 2, 1, RATE_USUAL, 0};
     table_intern(&chunk->events, &(ChunkEvent){chunk_add_text(chunk, "cpu-clock"), UNIT_NANOSECONDS,
                                                period, 5, recipe.n_samples * period});
     static const char *const paths[] = {"/usr/bin/service", "/lib/library.so", "/lib/bare.so",
