@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import Daemon, free_port, parse_folded, profctl, share, wait_for
-from web_harness import Client, log_in, process_status, receive, server_pid
+from web_harness import Client, await_snapshot_samples, log_in, process_status, receive, server_pid
 
 ENDLESS = "with recursive n(x) as (select 1 union all select x + 1 from n) "
 
@@ -145,8 +145,7 @@ def test_a_snapshot_in_any_format(busy):
 def test_a_snapshot_ends_early_with_its_data_or_when_its_client_goes(busy):
     before = set(busy.pids())
     waiting = busy.tcp.send("POST", "snapshot", pid=busy.spin.pid, duration="9m", id="mine")
-    wait_for(lambda: set(busy.pids()) - before, "the snapshot")
-    time.sleep(1)
+    await_snapshot_samples(busy, busy.spin.pid)
     assert busy.tcp.post("snapshot/stop", id="another").status == 404
     assert busy.tcp.post("snapshot/stop", id="mine").status == 200
     assert receive(waiting).json["rows"][0]["name"] == "hot"

@@ -7,7 +7,7 @@ from selenium.webdriver.common.keys import Keys
 
 from browser import Browser
 from harness import compile_workload, profctl, wait_for
-from web_harness import import_stacks, serve_file
+from web_harness import await_snapshot_samples, import_stacks, serve_file
 
 START = 1767268800  # 2026-01-01 12:00 UTC
 USUAL = {"shop;main;serve;render": 0.3, "shop;main;serve;render;escape": 0.1,
@@ -207,10 +207,12 @@ def test_logging_in_a_snapshot_hot_lines_and_coverage(browser, start_daemon, cgr
     browser.press(Keys.ESCAPE, "s")
     wait_for(lambda: browser.one("#snapshot-pid").get_property("value") == str(spin.pid), "the PID")
     browser.one("#snapshot-duration").send_keys("0", Keys.ENTER)
-    wait_for(lambda: browser.one("#snapshot-progress").get_property("value") > 0.01, "progress")
+    await_snapshot_samples(daemon, spin.pid)
+    wait_for(lambda: browser.one("#snapshot-progress").get_property("value") > 0, "progress")
     browser.click("#snapshot-stop")
     browser.await_text("#snapshot-banner", "snapshot")
     browser.settle()
+    assert functions(browser)[0] == "hot"
     browser.click("#functions tbody button")
     browser.await_text("#detail-name", "hot")
     browser.await_text("#lines", "spin.c:9")

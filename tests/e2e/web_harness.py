@@ -6,8 +6,10 @@ import os
 import re
 import socket
 import subprocess
+import time
 import urllib.parse
 from collections import namedtuple
+from pathlib import Path
 
 import pytest
 
@@ -103,6 +105,21 @@ def server_pid(daemon):
                 if arguments.read().startswith("profd-server"):
                     return pid
     return wait_for(find, "the server")
+
+
+def await_snapshot_samples(daemon, busy_pid):
+    """On a loaded machine a snapshot may take seconds to start, and until then it has nothing."""
+    def is_sampling(pid):
+        with contextlib.suppress(OSError):
+            # Its event loop, which takes signals, begins when sampling has.
+            return b"--record" in Path(f"/proc/{pid}/cmdline").read_bytes() and any(
+                "signalfd" in os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir())
+
+    def cpu_seconds():
+        return time.clock_gettime(~busy_pid << 3 | 2)
+    wait_for(lambda: any(map(is_sampling, daemon.pids())), "the snapshot to start")
+    before = cpu_seconds()
+    wait_for(lambda: cpu_seconds() > before + 0.3, "the snapshot's samples")
 
 
 def process_status(pid, key):
