@@ -82,6 +82,9 @@ typedef enum {
     /* To the keeper: an int64_t, above which chunks outlive their retention. With a fleet or
      * Pyroscope configured, a keeper holds them all until it is told. */
     MESSAGE_HOLD,
+    /* To the keeper, with no body and no answer: memory is short, so it drops what it can rebuild
+     * and ends its worker. */
+    MESSAGE_SHED,
 } MessageType;
 
 typedef enum {

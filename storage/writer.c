@@ -238,6 +238,13 @@ int store_writer_upkeep(StoreWriter *writer, GError **error) {
     return worked;
 }
 
+void store_writer_shed(StoreWriter *writer) {
+    if (writer->store)
+        store_forget_segments(writer->store, TIER_10S);
+    if (writer->file.db)
+        db_trim(writer->file.db);
+}
+
 /* With no daemon to do it later, a file's summaries are made before it is closed. */
 static int commit_with_summaries(StoreWriter *writer, GError **error) {
     int r = begin(writer, error);

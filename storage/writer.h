@@ -66,6 +66,9 @@ int store_writer_rename(StoreWriter *writer, const Chunk *names, GError **error)
  * it costs next to nothing. A failure is also shown in the status; go on as usual. */
 int store_writer_upkeep(StoreWriter *writer, GError **error);
 
+/* Frees what can be read back from the file. */
+void store_writer_shed(StoreWriter *writer);
+
 /* {"number": the last committed chunk's, "path", "bytes" (with the WAL), "max_bytes",
  *  "tiers": [{"name": "10s"|"1m"|"1h", "bytes", "start"?, "end"?, "retention"}],
  *  "backlog": chunks waiting, "dropped": chunks lost from the backlog,

@@ -142,6 +142,10 @@ static int handle(Keeper *keeper, const Message *message, GError **error) {
         return fail(error, EPROTO, "the keeper was given no configuration");
     if (message->type == MESSAGE_CHUNK)
         return commit(keeper, message, error);
+    if (message->type == MESSAGE_SHED) {
+        user_frames_shed(keeper->user);
+        store_writer_shed(keeper->store);
+    }
     Cursor body = {message->data, message->size};
     int64_t held;
     if (message->type == MESSAGE_HOLD && cursor_read(&body, &held))

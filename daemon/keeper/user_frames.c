@@ -256,6 +256,11 @@ void user_frames_release(UserFrames *frames, uint64_t image_key) {
     settle(frames, image, (NamerImage){.key = image_key});
 }
 
+void user_frames_shed(UserFrames *frames) {
+    namer_shed(frames->namer);
+    g_hash_table_foreach_remove(frames->images, is_dispensable, NULL);
+}
+
 /* Finds the debug files that came beside programs, or into their containers. */
 static void search_beside(UserFrames *frames, const Chunk *chunk) {
     int64_t now = clock_now(CLOCK_MONOTONIC);

@@ -100,6 +100,10 @@ void namer_free(Namer *namer) {
     g_free(namer);
 }
 
+void namer_shed(Namer *namer) {
+    helper_stop(&namer->worker, 0);
+}
+
 static bool start_worker(Namer *namer) {
     g_autoptr(GError) error = NULL;
     HelperSpec spec = {

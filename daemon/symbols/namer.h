@@ -35,6 +35,8 @@ typedef struct Namer Namer;
 Namer *namer_new(NamerPace pace, NamerFiles files);
 void namer_free(Namer *namer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Namer, namer_free)
+/* Ends the worker, and so frees its indexes. The next request starts another. */
+void namer_shed(Namer *namer);
 
 /* Gives a Naming to each of these frames of the image, and returns NamesFindings. */
 unsigned namer_describe(Namer *namer, const NamerImage *image, Chunk *chunk, const uint32_t *frames,
