@@ -208,6 +208,19 @@ static void branch_past_if_block(CodeSearch *search, const CodePath *path, unsig
     path_branch(search, path, end);
 }
 
+/* libgcc divides by jumping into an unrolled loop: "adr rA, loop; add.w rN, rA, rN, lsl #4;
+ * mov.w rA, #0; mov pc, rN". Every entry has the same frame, so the first stands for all. */
+static PathStep enter_unrolled_loop(const CodeSearch *search, CodePath *path, unsigned reg) {
+    uint64_t start = path->offset - 12;
+    uint32_t adr = read_code(search, start, 2), base = adr >> 8 & 7;
+    if ((adr & 0xf800) != 0xa000 ||
+        read_code(search, start + 2, 4) != (0x1000eb00 | reg << 24 | reg << 16 | base) ||
+        read_code(search, start + 6, 4) != (0xf04f | base << 24))
+        return PATH_IS_LOST;
+    path->offset = (start + 4) / 4 * 4 + (uint64_t)(adr & 0xff) * 4;
+    return PATH_GOES_ON;
+}
+
 static PathStep decode_thumb(CodeSearch *search, CodePath *path) {
     uint64_t at = path->offset;
     uint32_t half = read_code(search, at, 2);
@@ -226,6 +239,8 @@ static PathStep decode_thumb(CodeSearch *search, CodePath *path) {
         return move(path, low, REG_SP, byte * 4);
     if ((half & 0xf000) == 0x3000)
         return move(path, low, low, is_second_form ? -byte : byte);
+    if ((half & 0xffc7) == 0x4687)
+        return enter_unrolled_loop(search, path, source);
     if ((half & 0xff00) == 0x4600)
         return move(path, target, source, 0);
     if ((half & 0xff00) == 0x4400)
