@@ -66,6 +66,8 @@ static void read_line(Reader *reader, char *line) {
                                                         : NULL;
     if (bound)
         *bound = address;
+    /* 32-bit ARM's system calls return to its very start, and callers are looked up minus one. */
+    address -= name[0] == 'r' && g_str_equal(name, "ret_fast_syscall");
     Function function = {address, g_string_chunk_insert(symbols->names, name), LONGEST_FUNCTION,
                          is_boundary(name)          ? RANK_LABEL
                          : g_ascii_isupper(line[1]) ? RANK_EXPORTED

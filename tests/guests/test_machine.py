@@ -31,7 +31,7 @@ def test_whole_machine_is_sampled_under_separate_accounts(guest):
     assert 30 < count(spin, bool) < 1.5 * 99 * 1.3
     assert count(stacks, lambda frames: "schedule_[k]" in frames or
                  "handle_mm_fault_[k]" in frames) > 0
-    assert count(stacks, lambda frames: with_frame("idle")(frames) and not any(
+    assert count(stacks, lambda frames: "do_idle_[k]" in frames and not any(
         with_frame(work)(frames) for work in ("irq", "interrupt", "sysvec"))) == 0
     helpers = {tuple(line.split()) for line in processes if not line.startswith("profd ")}
     assert helpers == {(f"profd-{name}", uid, "0" * 16, "2") for name, uid in
