@@ -156,6 +156,7 @@ static __always_inline bool copy_stack(struct bpf_sample *sample, struct task_st
 }
 
 #include "daemon/runtime/go.bpf.h"
+#include "daemon/runtime/hotspot.bpf.h"
 #include "daemon/runtime/python.bpf.h"
 
 /* False if the ring is full. */
@@ -172,6 +173,8 @@ static __always_inline bool copy_user_side(struct task_struct *task, const struc
         return false;
     if (runtime->kind == BPF_RUNTIME_PYTHON)
         note_python(reader, runtime);
+    else if (runtime->kind == BPF_RUNTIME_HOTSPOT)
+        note_hotspot(reader);
     else if (goroutine.size)
         note_goroutine(reader, &goroutine);
     return true;

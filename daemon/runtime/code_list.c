@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/cursor.h"
 #include "daemon/runtime/code_ranges.h"
 
@@ -11,13 +12,19 @@ enum {
     PIECES_PER_REQUEST = 64, /* Every process's stacks wait for this worker. */
     MAX_NAME = 1024,
     MAX_KEPT_NAMES = 2048,
+    N_LOOKS = 64,
+    BLOCK_SIZE = 4096,
 };
+/* File times come from a coarser clock. */
+#define TIME_SLACK (20 * MILLISECOND)
 
 #define JITDUMP_MAGIC 0x4a695444
 enum { JITDUMP_LOAD, JITDUMP_MOVE };
+enum { JITDUMP_OWN_CLOCK = 1 };
 
 typedef struct {
-    uint32_t magic, version, size;
+    uint32_t magic, version, size, machine, padding, pid;
+    uint64_t time, flags;
 } DumpHeader;
 
 typedef struct {
@@ -35,11 +42,19 @@ typedef struct {
     uint64_t mapped_at, old_address, address, size, number;
 } DumpMove;
 
+/* That much of the file had been written by that time. */
+typedef struct {
+    uint64_t size;
+    int64_t time;
+} Look;
+
 typedef struct {
     int fd;
-    bool is_jitdump;
-    bool is_in_long_line;
-    uint64_t position;
+    bool is_jitdump, has_own_clock;
+    bool is_in_long_line, was_rewritten;
+    uint64_t position, newest_record;
+    Look looks[N_LOOKS]; /* The newest first. */
+    int64_t looked_at, moved_at;
     GPtrArray *ranges; /* Their values are the places of their names. */
     GHashTable *names; /* By place. */
 } CodeList;
@@ -57,20 +72,31 @@ GHashTable *code_lists_new(void) {
 }
 
 static void add(CodeList *list, uint64_t start, uint64_t size, uint64_t name) {
-    if (size <= UINT32_MAX && name > 0 && name <= UINT32_MAX)
-        code_ranges_add(list->ranges, (CodeRange){start, size, name});
+    if (size <= INT32_MAX && name > 0 && name <= UINT32_MAX)
+        code_ranges_add(list->ranges, (CodeRange){.start = start, .size = size, .value = name});
+}
+
+/* A number that a blank follows. With strtoull(), this was a third of the cost of a map. */
+static bool take_hex(const char **text, uint64_t *ret) {
+    const char *at = *text;
+    while (*at == ' ' || *at == '\t')
+        at++;
+    at += at[0] == '0' && (at[1] | 0x20) == 'x' ? 2 : 0;
+    uint64_t value = 0;
+    for (; g_ascii_isxdigit(*at) && value >> 60 == 0; at++)
+        value = value << 4 | ((*at & 0xf) + 9 * (*at >> 6));
+    *ret = value;
+    *text = at;
+    return *at == ' ' || *at == '\t';
 }
 
 /* Each of these gives how far the piece takes the position. A line is "START SIZE NAME". */
-static uint64_t take_lines(CodeList *list, char *piece, size_t size) {
-    char *line = piece;
-    for (char *end; (end = memchr(line, '\n', piece + size - line)); line = end + 1) {
-        *end = '\0';
-        char *after_start, *after_size;
-        uint64_t start = g_ascii_strtoull(line, &after_start, 16);
-        uint64_t length = g_ascii_strtoull(after_start, &after_size, 16);
-        if (!list->is_in_long_line && g_ascii_isspace(*after_start) && g_ascii_isspace(*after_size))
-            add(list, start, length, list->position + (after_size - piece));
+static uint64_t take_lines(CodeList *list, const char *piece, size_t size) {
+    const char *line = piece;
+    for (const char *end; (end = memchr(line, '\n', piece + size - line)); line = end + 1) {
+        uint64_t start, length;
+        if (!list->is_in_long_line && take_hex(&line, &start) && take_hex(&line, &length))
+            add(list, start, length, list->position + (line - piece));
         list->is_in_long_line = false;
     }
     if (line > piece || size < PIECE_SIZE)
@@ -79,28 +105,68 @@ static uint64_t take_lines(CodeList *list, char *piece, size_t size) {
     return size;
 }
 
+/* The name stays where it was, so no look at the file tells when the code came. */
+static void add_moved(CodeList *list, const DumpMove *move) {
+    const CodeRange *old = code_ranges_find(list->ranges, move->old_address);
+    add(list, move->address, move->size, old ? old->value : 0);
+    list->moved_at = list->looks[0].time;
+}
+
 static uint64_t take_records(CodeList *list, const char *piece, size_t size, uint64_t file_size) {
     Cursor rest = {(const void *)piece, size};
     DumpHeader header;
-    if (list->position == 0)
-        return cursor_read(&rest, &header) && header.magic == JITDUMP_MAGIC ? header.size : 0;
+    if (list->position == 0) {
+        if (!cursor_read(&rest, &header) || header.magic != JITDUMP_MAGIC)
+            return 0;
+        list->has_own_clock = header.flags & JITDUMP_OWN_CLOCK;
+        return header.size;
+    }
     uint64_t at = 0;
     while (at < size) {
         rest = (Cursor){(const void *)(piece + at), size - at};
         DumpRecord record;
         DumpLoad load;
         DumpMove move;
-        if (!cursor_read(&rest, &record) || record.size < sizeof(record) ||
-            list->position + at + record.size > file_size ||
+        if (!cursor_read(&rest, &record) || record.size < sizeof(record))
+            break;
+        list->newest_record = record.time;
+        if (list->position + at + record.size > file_size ||
             rest.left < MIN(sizeof(move), record.size - sizeof(record)))
             break;
         if (record.kind == JITDUMP_LOAD && cursor_read(&rest, &load))
             add(list, load.address, load.size, list->position + size - rest.left);
         else if (record.kind == JITDUMP_MOVE && cursor_read(&rest, &move))
-            add(list, move.address, move.size, code_ranges_find(list->ranges, move.old_address));
+            add_moved(list, &move);
         at += record.size;
     }
     return at;
+}
+
+static void note_look(CodeList *list, uint64_t size, struct timespec modified) {
+    int64_t now = clock_now(CLOCK_MONOTONIC), before = list->looked_at;
+    list->looked_at = now;
+    if (size == list->looks[0].size)
+        return;
+    int64_t written = now - clock_now(CLOCK_REALTIME) + TIME_SLACK + modified.tv_nsec +
+                      CLAMP(modified.tv_sec, 0, INT64_MAX / SECOND / 2) * SECOND;
+    memmove(list->looks + 1, list->looks, (N_LOOKS - 1) * sizeof(Look));
+    /* One of the clocks may have been set. */
+    list->looks[0] = (Look){size, written > before && written < now ? written : now};
+}
+
+/* Code that took other code's place is known to have been there only once it was listed. */
+static int64_t there_since(const CodeList *list, const CodeRange *range) {
+    if (!range->is_successor && !list->was_rewritten)
+        return 0;
+    const Look *look = list->looks;
+    while (look < list->looks + N_LOOKS - 1 && look[1].size > range->value)
+        look++;
+    uint64_t listed = UINT64_MAX;
+    off_t listed_at = (off_t)range->value - (off_t)(sizeof(DumpLoad) + sizeof(listed));
+    bool is_dated = list->is_jitdump && !list->has_own_clock &&
+                    pread(list->fd, &listed, sizeof(listed), listed_at) == sizeof(listed) &&
+                    listed > 0 && listed < (uint64_t)look->time;
+    return MAX(is_dated ? (int64_t)listed : look->time, list->moved_at);
 }
 
 /* False if there is more. */
@@ -114,12 +180,16 @@ static bool catch_up(CodeList *list) {
         list->position = size == UINT32_MAX ? size : 0;
         g_ptr_array_set_size(list->ranges, 0);
         g_hash_table_remove_all(list->names);
+        memset(list->looks, 0, sizeof(list->looks));
+        list->was_rewritten = true;
     }
-    g_autofree char *piece = g_malloc(PIECE_SIZE);
+    note_look(list, size, status.st_mtim);
+    char piece[PIECE_SIZE];
     for (unsigned n = 0; list->position < size; n++) {
         if (n == PIECES_PER_REQUEST)
             return false;
-        ssize_t got = pread(list->fd, piece, PIECE_SIZE, (off_t)list->position);
+        ssize_t got =
+            pread(list->fd, piece, MIN(size - list->position, PIECE_SIZE), (off_t)list->position);
         uint64_t taken = got <= 0           ? 0
                          : list->is_jitdump ? take_records(list, piece, got, size)
                                             : take_lines(list, piece, got);
@@ -131,7 +201,7 @@ static bool catch_up(CodeList *list) {
 }
 
 static const char *name_at(CodeList *list, uint32_t place) {
-    char *name = place ? g_hash_table_lookup(list->names, GUINT_TO_POINTER(place)) : "";
+    char *name = g_hash_table_lookup(list->names, GUINT_TO_POINTER(place));
     if (name)
         return name;
     char text[MAX_NAME + 1] = "";
@@ -159,21 +229,23 @@ void code_lists_answer(GHashTable *lists, const Message *request, GByteArray *ou
     CodeListRequest head = {0};
     cursor_read(&body, &head);
     CodeList *list = find_or_open(lists, request, head.is_jitdump);
-    g_autoptr(GArray) before = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-    uint64_t address;
-    for (Cursor each = body; list && cursor_read(&each, &address);)
-        g_array_append_vals(before, &(uint32_t){code_ranges_find(list->ranges, address)}, 1);
-    uint64_t read_before = list ? list->position : 0;
-    uint8_t state = !list ? CODE_LIST_UNKNOWN : catch_up(list) ? CODE_LIST_READ : CODE_LIST_BEHIND;
-    g_byte_array_append(out, &state, sizeof(state));
-    for (unsigned i = 0; state == CODE_LIST_READ && cursor_read(&body, &address); i++) {
+    CodeListReply reply = {.state = !list            ? CODE_LIST_UNKNOWN
+                                    : catch_up(list) ? CODE_LIST_READ
+                                                     : CODE_LIST_BEHIND};
+    if (list && list->is_jitdump) {
+        reply.seems_buffered =
+            list->position < list->looks[0].size || list->position % BLOCK_SIZE == 0;
+        if (!list->has_own_clock && list->newest_record <= (uint64_t)list->looked_at)
+            reply.newest_record = (int64_t)list->newest_record;
+    }
+    g_byte_array_append(out, (const void *)&reply, sizeof(reply));
+    for (uint64_t address; reply.state == CODE_LIST_READ && cursor_read(&body, &address);) {
         if (g_hash_table_size(list->names) > MAX_KEPT_NAMES)
             g_hash_table_remove_all(list->names);
-        const char *name = name_at(list, code_ranges_find(list->ranges, address));
-        /* If the address changed hands since the last request, the sample may be of either. */
-        uint32_t earlier = g_array_index(before, uint32_t, i);
-        if (earlier && (list->position < read_before || !g_str_equal(name, name_at(list, earlier))))
-            name = "";
+        const CodeRange *range = code_ranges_find(list->ranges, address);
+        const char *name = range ? name_at(list, range->value) : "";
+        int64_t since = range ? there_since(list, range) : 0;
+        g_byte_array_append(out, (const void *)&since, sizeof(since));
         g_byte_array_append(out, (const void *)name, strlen(name) + 1);
     }
 }

@@ -9,8 +9,9 @@
 #include "common/channel.h"
 
 /* The body of RULES_NAME_CODE is this, then uint64_t addresses; the first request for a list has
- * its descriptor. The reply is a byte, a CodeListState, and if that is CODE_LIST_READ a
- * NUL-terminated name for each address, empty where there is none or it is in doubt. */
+ * its descriptor. The reply is a CodeListReply, and if its state is CODE_LIST_READ, for each
+ * address an int64_t, the time from which it has surely had its name, and that name, NUL-terminated
+ * and empty if there is none. Times are those of samples. */
 typedef struct {
     uint64_t is_jitdump;
 } CodeListRequest;
@@ -20,6 +21,12 @@ typedef enum {
     CODE_LIST_BEHIND, /* So much was new that it must be asked again. */
     CODE_LIST_UNKNOWN,
 } CodeListState;
+
+typedef struct {
+    uint32_t state;
+    uint32_t seems_buffered; /* A dump that ends within a record, or where a block does. */
+    int64_t newest_record;   /* The time of a dump's last record, or 0. */
+} CodeListReply;
 
 /* By the id of their requests. */
 GHashTable *code_lists_new(void);

@@ -14,7 +14,8 @@ static void append_part(GArray *layer, const CodeRange *range, uint64_t from, ui
     from = MAX(from, range->start);
     to = MIN(to, end_of(range));
     if (from < to)
-        g_array_append_vals(layer, &(CodeRange){from, to - from, range->value}, 1);
+        g_array_append_vals(layer, &(CodeRange){from, to - from, range->is_successor, range->value},
+                            1);
 }
 
 static GArray *overlay(const GArray *older, const GArray *newer) {
@@ -60,26 +61,44 @@ static void merge_layers(GPtrArray *layers) {
         forget_oldest(layers->pdata[0]);
 }
 
+/* The last that overlaps those addresses, or NULL. */
+static const CodeRange *find_in(const GArray *layer, uint64_t first, uint64_t last) {
+    const CodeRange *range = range_at(layer, 0);
+    if (layer->len == 0 || last < range->start || first >= end_of(range + layer->len - 1))
+        return NULL;
+    for (unsigned left = layer->len; left > 1; left -= left / 2)
+        range += range[left / 2].start <= last ? left / 2 : 0;
+    return first < end_of(range) ? range : NULL;
+}
+
+/* A compiler fills a few regions at once, each upwards. So a range goes at the end of the layer
+ * that it follows most closely, among those that would not hide it. */
 void code_ranges_add(GPtrArray *layers, CodeRange range) {
     if (range.size == 0 || end_of(&range) < range.start)
         return;
-    GArray *top = layers->len ? layers->pdata[layers->len - 1] : NULL;
-    if (!top || top->len >= CODE_RANGES_MAX || range.start < end_of(range_at(top, top->len - 1))) {
-        merge_layers(layers);
-        g_ptr_array_add(layers, top = g_array_new(FALSE, FALSE, sizeof(CodeRange)));
+    GArray *best = NULL;
+    uint64_t best_end = 0;
+    range.is_successor = false;
+    for (unsigned i = layers->len; i-- > 0 && !range.is_successor;) {
+        GArray *layer = layers->pdata[i];
+        uint64_t end = layer->len > 0 ? end_of(range_at(layer, layer->len - 1)) : 1;
+        if (end > range.start) {
+            range.is_successor = find_in(layer, range.start, end_of(&range) - 1) != NULL;
+        } else if (end > best_end && layer->len < CODE_RANGES_MAX) {
+            best = layer;
+            best_end = end;
+        }
     }
-    g_array_append_val(top, range);
+    if (!best) {
+        merge_layers(layers);
+        g_ptr_array_add(layers, best = g_array_new(FALSE, FALSE, sizeof(CodeRange)));
+    }
+    g_array_append_val(best, range);
 }
 
-uint32_t code_ranges_find(const GPtrArray *layers, uint64_t address) {
-    for (unsigned i = layers->len; i-- > 0;) {
-        const GArray *layer = layers->pdata[i];
-        const CodeRange *range = range_at(layer, 0);
-        for (unsigned left = layer->len; left > 1; left -= left / 2)
-            if (range[left / 2].start <= address)
-                range += left / 2;
-        if (layer->len > 0 && address - range->start < range->size)
-            return range->value;
-    }
-    return 0;
+const CodeRange *code_ranges_find(const GPtrArray *layers, uint64_t address) {
+    const CodeRange *range = NULL;
+    for (unsigned i = layers->len; i-- > 0 && !range;)
+        range = find_in(layers->pdata[i], address, address);
+    return range;
 }

@@ -3,12 +3,14 @@
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct {
     uint64_t start;
-    uint32_t size;
-    uint32_t value; /* Not 0, and greater for later ones. */
+    uint32_t size : 31;
+    uint32_t is_successor : 1; /* It overlaps an older one. code_ranges_add() sets this. */
+    uint32_t value;            /* Greater for later ones. */
 } CodeRange;
 
 /* Past this many, the oldest are forgotten. */
@@ -17,5 +19,5 @@ enum { CODE_RANGES_MAX = 1 << 20 };
 /* An array of layers, to be unreferenced. */
 GPtrArray *code_ranges_new(void);
 void code_ranges_add(GPtrArray *layers, CodeRange range);
-/* 0 if none covers it. */
-uint32_t code_ranges_find(const GPtrArray *layers, uint64_t address);
+/* NULL if none covers it. Valid until the next is added. */
+const CodeRange *code_ranges_find(const GPtrArray *layers, uint64_t address);

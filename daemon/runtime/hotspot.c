@@ -6,9 +6,11 @@
 
 #include "daemon/runtime/hotspot_walk.h"
 
-enum { CACHE_OF_ALL = 4 << 20, LEAST_CACHE = 256 << 10, SETTLING_RUNS = 64 };
-/* How long after its last sample a VM that was compiling still counts as that. */
+enum { CACHE_OF_ALL = 4 << 20, LEAST_CACHE = 256 << 10, SETTLING_RUNS = 64, N_LIBRARIES = 4 };
+/* How long after its last sample a VM that needed promptness still gets it. */
 #define SETTLING_TIME (2 * SECOND)
+/* What is unread when a VM ends stays unnamed, and that is much of a life shorter than this. */
+#define YOUTH (8 * SECOND)
 
 typedef struct {
     HotspotRun run;
@@ -16,8 +18,22 @@ typedef struct {
     uint8_t bytes[]; /* Of the stack. */
 } Request;
 
+/* One user's copy of libjvm.so. What a VM's memory says of it holds for no other user. */
 typedef struct {
-    Jobs *jobs;
+    uint64_t file_key;
+    uint32_t uid;
+    int version; /* 0 until the rest is known. */
+    Word address;
+    HotspotLayout layout;
+} Library;
+
+typedef struct {
+    const Unwinder *unwinder;
+    uint64_t file_key;
+    uint32_t uid;
+    int64_t young_until, described_at;
+    struct bpf_runtime
+        description;      /* For the BPF program. It has a kind once the VM has started. */
     GHashTable *requests; /* By the walk's array of frames, which stays with it while it waits. */
     GAsyncQueue *waiting; /* A job takes these for as long as they come. */
     int64_t busy_since;   /* 0 while there is no job. */
@@ -36,21 +52,22 @@ typedef struct {
 /* What the VMs share. Only the loop touches it. */
 static struct {
     unsigned count;
-    unsigned n_since_new_code;
-    bool is_compiling;
+    unsigned n_since_need;
+    bool is_urgent;
     int64_t changed_at;
+    Library libraries[N_LIBRARIES]; /* The latest first. */
 } all_jvms;
 
 bool hotspot_is_changing(int64_t now) {
     return all_jvms.count > 0 && now - all_jvms.changed_at < SETTLING_TIME;
 }
 
-/* A lone sample in new code is not worth the wake-ups that would save the next one. */
-static void note_run(bool is_in_new_code) {
-    bool is_recent = all_jvms.n_since_new_code < SETTLING_RUNS;
-    all_jvms.is_compiling = is_recent && (all_jvms.is_compiling || is_in_new_code);
-    all_jvms.n_since_new_code = is_in_new_code ? 0 : all_jvms.n_since_new_code + is_recent;
-    if (all_jvms.is_compiling)
+/* A lone such sample is not worth the wake-ups that would save the next one. */
+static void note_run(bool needs_promptness) {
+    bool is_recent = all_jvms.n_since_need < SETTLING_RUNS;
+    all_jvms.is_urgent = is_recent && (all_jvms.is_urgent || needs_promptness);
+    all_jvms.n_since_need = needs_promptness ? 0 : all_jvms.n_since_need + is_recent;
+    if (all_jvms.is_urgent)
         all_jvms.changed_at = clock_now(CLOCK_MONOTONIC);
 }
 
@@ -68,6 +85,7 @@ static Request *request_new(const Walk *walk) {
     *request = (Request){
         .run = {.time = sample->time,
                 .interrupted = walk->interrupted,
+                .noted = walk->frames->len == 0 ? walk->java_code : (struct java_code){0},
                 .max_frames = CHUNK_MAX_DEPTH - walk->frames->len,
                 .registers = sample->registers,
                 .frames = g_ptr_array_new_with_free_func((GDestroyNotify)named_frame_unref)}};
@@ -108,6 +126,41 @@ static void walk_batch(void *data) {
     }
 }
 
+static const Library *find_library(const Jvm *jvm) {
+    for (const Library *known = all_jvms.libraries; known < all_jvms.libraries + N_LIBRARIES;
+         known++)
+        if (known->version && known->file_key == jvm->file_key && known->uid == jvm->uid)
+            return known;
+    return NULL;
+}
+
+static void on_vm_started(Jvm *jvm) {
+    const HotspotVm *vm = &jvm->vm;
+    jvm->description.kind = BPF_RUNTIME_HOTSPOT;
+    jvm->description.hotspot.compile_id = vm->layout.block_size + vm->layout.nmethod_id;
+    memcpy(jvm->description.hotspot.heaps, vm->heaps, sizeof(vm->heaps));
+    if (find_library(jvm))
+        return;
+    memmove(all_jvms.libraries + 1, all_jvms.libraries, (N_LIBRARIES - 1) * sizeof(Library));
+    all_jvms.libraries[0] =
+        (Library){jvm->file_key, jvm->uid, vm->version, jvm->symbols[0], vm->layout};
+}
+
+/* Again and again if need be, since the BPF program may be replaced. */
+static void describe_if_due(Jvm *jvm, const Walk *walk) {
+    const Sample *sample = &walk->sample;
+    if (!jvm->description.kind || !sample->program || walk->frames->len > 0 ||
+        walk->java_code.block || sample->time < jvm->described_at + SECOND)
+        return;
+    Capture *capture = *jvm->unwinder->runtimes->capture;
+    capture_describe_runtime(capture, hotspot_key(sample->program_run, sample->pid),
+                             &jvm->description, true);
+    if (!(sample->flags & SAMPLE_KNOWN_RUNTIME))
+        capture_describe_runtime(capture, sample->program,
+                                 &(struct bpf_runtime){.kind = BPF_RUNTIME_HOTSPOT}, false);
+    jvm->described_at = clock_now(CLOCK_MONOTONIC);
+}
+
 static void start_job(Jvm *jvm);
 
 static void on_batch_walked(void *data) {
@@ -115,9 +168,11 @@ static void on_batch_walked(void *data) {
     for (unsigned i = 0; i < jvm->batch->len; i++) {
         Request *request = g_ptr_array_index(jvm->batch, i);
         request->is_done = true;
-        note_run(request->run.is_in_new_code);
+        note_run(request->run.needs_promptness || request->run.time < jvm->young_until);
     }
     g_ptr_array_set_size(jvm->batch, 0);
+    if (jvm->status == 0 && !jvm->description.kind)
+        on_vm_started(jvm);
     jvm->refusal = jvm->status == -EAGAIN ? 0 : jvm->status;
     jvm->busy_since = 0;
     start_job(jvm);
@@ -131,7 +186,7 @@ static void start_job(Jvm *jvm) {
     if (jvm->has_exited)
         jvm->vm.failure = -ESRCH; /* Its PID may be another process's by now. */
     jvm->busy_since = clock_now(CLOCK_MONOTONIC);
-    jobs_submit(jvm->jobs, walk_batch, on_batch_walked, g_rc_box_acquire(jvm));
+    jobs_submit(jvm->unwinder->jobs, walk_batch, on_batch_walked, g_rc_box_acquire(jvm));
 }
 
 static RuntimeStep cut(Walk *walk, const char *image, StackEnd end) {
@@ -165,8 +220,10 @@ static RuntimeStep step(void *state, Walk *walk, bool give_up) {
     if (jvm->refusal) {
         result = refuse(jvm, walk);
     } else if (request && request->is_done) {
-        if (request->is_in_code_cache)
+        if (request->is_in_code_cache) {
+            describe_if_due(jvm, walk);
             result = take_result(&request->run, walk);
+        }
     } else if (give_up || is_stuck) {
         if (request && g_async_queue_remove(jvm->waiting, request))
             request_unref(request);
@@ -190,17 +247,27 @@ static void *attach(const RuntimeSighting *sighting) {
         if (!sighting->symbols[i])
             return NULL; /* OpenJ9 has a library of the same name. */
     Jvm *jvm = g_rc_box_new0(Jvm);
-    jvm->jobs = sighting->unwinder->jobs;
+    const Process *process = sighting->walk->process;
+    jvm->unwinder = sighting->unwinder;
+    jvm->file_key = sighting->file->key;
+    jvm->uid = process->uid;
+    jvm->young_until = process->began ? process->began + YOUTH : 0;
     jvm->requests = g_hash_table_new_full(NULL, NULL, NULL, request_unref);
     jvm->waiting = g_async_queue_new_full(request_unref);
     jvm->batch = g_ptr_array_new_with_free_func(request_unref);
     memcpy(jvm->symbols, sighting->symbols, sizeof(jvm->symbols));
     jvm->status = sizeof(Word) == 8 ? -EAGAIN : -ENOTSUP;
     jvm->vm.pid = (pid_t)sighting->walk->sample.pid;
+    const Library *library = find_library(jvm);
+    if (library) {
+        jvm->vm.version = library->version;
+        jvm->vm.layout = library->layout;
+        hotspot_layout_move(&jvm->vm.layout, jvm->symbols[0] - library->address);
+    }
     jvm->code = hotspot_code_new(&jvm->vm);
     all_jvms.count++;
-    all_jvms.n_since_new_code = 0;
-    all_jvms.is_compiling = true;
+    all_jvms.n_since_need = 0;
+    all_jvms.is_urgent = true;
     all_jvms.changed_at = clock_now(CLOCK_MONOTONIC);
     return jvm;
 }

@@ -2,7 +2,6 @@
 
 enum {
     MAP_WINDOW = 256,
-    MAP_FREE = 0xff,
     MAX_MAP_HOPS = 4096,
     MAX_BLOB_SIZE = 64 << 20,
     MAX_FRAME_WORDS = 1 << 17,
@@ -38,7 +37,7 @@ struct HotspotCode {
     size_t bytes;
     int64_t now, sample_time;
     Mark highest, marks[N_MARKS]; /* Newest first. */
-    Word n_unloaded;
+    Word n_unloaded, nmethod_name_at;
     int64_t quiet_since; /* No class has been unloaded since then. */
 };
 
@@ -90,14 +89,19 @@ void hotspot_code_free(HotspotCode *code) {
     g_free(code);
 }
 
-static void look_for_unloading(HotspotCode *code) {
-    Word count = 0;
-    bool is_counted = code->vm->unloaded_at &&
-                      hotspot_read(code->vm, code->vm->unloaded_at, &count, sizeof(count));
-    if (code->vm->failure || (is_counted && count == code->n_unloaded))
+static void note_unloading(HotspotCode *code, Word count) {
+    if (code->vm->unloaded_at && count == code->n_unloaded)
         return;
     code->n_unloaded = count;
     code->quiet_since = clock_now(CLOCK_MONOTONIC);
+}
+
+static void look_for_unloading(HotspotCode *code) {
+    Word count = UINTPTR_MAX;
+    if (code->vm->unloaded_at)
+        hotspot_read(code->vm, code->vm->unloaded_at, &count, sizeof(count));
+    if (!code->vm->failure)
+        note_unloading(code, count);
 }
 
 static void note_ids(HotspotCode *code, uint32_t compile_id, uint64_t class_id) {
@@ -156,6 +160,16 @@ Presence hotspot_blob_presence(const HotspotCode *code, const HotspotBlob *blob)
     return is_near ? JUST_THERE : LIKELY_THERE;
 }
 
+Presence hotspot_leaf_presence(const HotspotCode *code, const HotspotBlob *blob,
+                               struct java_code noted) {
+    if (!noted.block || !blob->method)
+        return hotspot_blob_presence(code, blob);
+    return noted.block + code->vm->layout.block_size == blob->start &&
+                   noted.compile_id == blob->compile_id
+               ? WAS_THERE
+               : IN_DOUBT;
+}
+
 bool hotspot_method_was_there(const HotspotCode *code, const HotspotMethod *method) {
     return code->sample_time >= method->there_since &&
            (code->sample_time <= method->checked_at || is_quiet(code));
@@ -183,12 +197,20 @@ const HotspotMethod *hotspot_code_method(HotspotCode *code, Word address) {
         return known;
     if (code->bytes > MAX_BYTES)
         return NULL;
-    HotspotMethod *method =
-        address && address % sizeof(Word) == 0 ? hotspot_method_read(code->vm, address) : NULL;
+    Word n_unloaded = 0;
+    HotspotMethod *method = address && address % sizeof(Word) == 0
+                                ? hotspot_method_read(code->vm, address, &n_unloaded)
+                                : NULL;
     if (!method)
         return NULL;
+    note_unloading(code, n_unloaded);
+    /* A class is counted some time before its memory is freed, perhaps during those reads. */
+    if (code->now - code->quiet_since < LONG_QUIET &&
+        !hotspot_method_is_current(code->vm, method)) {
+        g_free(method);
+        return NULL;
+    }
     method->checked_at = code->now;
-    look_for_unloading(code);
     method->there_since = there_since(code, method);
     note_ids(code, 0, method->class_id);
     code->bytes += method->size + ENTRY_OVERHEAD;
@@ -196,7 +218,6 @@ const HotspotMethod *hotspot_code_method(HotspotCode *code, Word address) {
     return method;
 }
 
-/* Each byte of the map says how many segments to go back; 0 is at the start of a block. */
 static Word find_block(HotspotVm *vm, Word address) {
     const HotspotHeap *heap = hotspot_heap_at(vm, address);
     if (!heap)
@@ -212,7 +233,7 @@ static Word find_block(HotspotVm *vm, Word address) {
         uint8_t back = window[segment - first];
         if (back == 0)
             return heap->start + (segment << heap->shift);
-        if (back == MAP_FREE || back > segment)
+        if (back == HOTSPOT_MAP_FREE || back > segment)
             return 0;
         segment -= back;
     }
@@ -286,12 +307,15 @@ static bool read_blob(HotspotCode *code, Word address, HotspotBlob *ret) {
                         .found_at = clock_now(CLOCK_MONOTONIC),
                         .checked_at = code->now};
     blob.frame_start = blob.code + (Word)MAX(frame_complete, 0);
-    char name[64];
+    char name[64] = "nmethod";
     if (address < start || address >= blob.end || blob.end - start > MAX_BLOB_SIZE ||
         blob.code < start || blob.code_end > blob.end ||
-        !hotspot_read_text(vm, blob.name_at, name, sizeof(name)))
+        ((!blob.name_at || blob.name_at != code->nmethod_name_at) &&
+         !hotspot_read_text(vm, blob.name_at, name, sizeof(name))))
         return false;
     blob.kind = kind_of_blob(name);
+    if (blob.kind == BLOB_JAVA)
+        code->nmethod_name_at = blob.name_at;
     if (blob.kind == BLOB_JAVA || blob.kind == BLOB_NATIVE_WRAPPER) {
         decode_nmethod(layout, header, &blob);
         /* With no method, it has been retired, and its class may be gone. */

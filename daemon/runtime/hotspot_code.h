@@ -70,6 +70,9 @@ typedef enum {
     IN_DOUBT,
 } Presence;
 Presence hotspot_blob_presence(const HotspotCode *code, const HotspotBlob *blob);
+/* For the code that was interrupted, with what the BPF program may have noted of it. */
+Presence hotspot_leaf_presence(const HotspotCode *code, const HotspotBlob *blob,
+                               struct java_code noted);
 bool hotspot_method_was_there(const HotspotCode *code, const HotspotMethod *method);
 
 NamedFrame *hotspot_frame_of(const HotspotVm *vm, ImageKind kind, const HotspotMethod *method,

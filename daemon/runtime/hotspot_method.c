@@ -3,6 +3,7 @@
 enum {
     MAX_NAME = 1024,
     USUAL_NAME = 120,
+    USUAL_CONSTANT_PART = 768,
     MAX_LINE_TABLE = 32 << 10,
     HAS_LINE_TABLE = 1,
     LONG_LINE_ENTRY = 0xff,
@@ -71,16 +72,22 @@ static void append_text(GString *text, const uint8_t *bytes, size_t length) {
     }
 }
 
-static bool append_symbol(HotspotVm *vm, GString *text, Word symbol) {
-    const HotspotLayout *layout = &vm->layout;
-    uint8_t bytes[HOTSPOT_MAX_HEADER + MAX_NAME] = {0};
-    bool has_usual = hotspot_read(vm, symbol, bytes, layout->symbol_body + USUAL_NAME);
-    size_t length = MIN(hotspot_field(bytes, layout->symbol_length, 2), MAX_NAME);
-    if (length == 0 || ((!has_usual || length > USUAL_NAME) &&
-                        !hotspot_read(vm, symbol, bytes, layout->symbol_body + length)))
+typedef struct {
+    Word address;
+    size_t n_read;
+    uint8_t bytes[HOTSPOT_MAX_HEADER + MAX_NAME];
+} Symbol;
+
+static size_t symbol_length(const HotspotLayout *layout, const Symbol *symbol) {
+    return MIN(hotspot_field(symbol->bytes, layout->symbol_length, 2), MAX_NAME);
+}
+
+static bool append_symbol(const HotspotLayout *layout, GString *text, const Symbol *symbol) {
+    size_t length = symbol->address ? symbol_length(layout, symbol) : 0;
+    if (length == 0 || layout->symbol_body + length > symbol->n_read)
         return false;
-    append_text(text, bytes + layout->symbol_body, length);
-    return !memchr(bytes + layout->symbol_body, 0, length);
+    append_text(text, symbol->bytes + layout->symbol_body, length);
+    return !memchr(symbol->bytes + layout->symbol_body, 0, length);
 }
 
 /* A hidden class, such as a lambda's, is named after its address. Without that, it has the same
@@ -91,24 +98,40 @@ static void drop_address(GString *class_name) {
         g_string_truncate(class_name, (size_t)(mark - class_name->str));
 }
 
-static GBytes *read_lines(HotspotVm *vm, const uint8_t *header, Word start, Word table) {
-    const HotspotLayout *layout = &vm->layout;
-    Word end = start + hotspot_field(header, layout->const_words, 4) * sizeof(Word);
-    if (!(hotspot_field(header, layout->const_flags, 1) & HAS_LINE_TABLE) || end <= table)
-        return g_bytes_new(NULL, 0);
-    size_t size = MIN(end - table, MAX_LINE_TABLE);
-    g_autofree uint8_t *bytes = g_malloc(size);
-    Cursor cursor = {bytes, size};
-    if (hotspot_read(vm, table, bytes, size))
-        for (uint32_t index = 0, line = 0; take_line(vm, &cursor, &index, &line);)
-            continue;
-    return g_bytes_new(bytes, size - cursor.left);
+/* A method's constant part, with its bytecode and lines, mostly lies just before it. */
+typedef struct {
+    Word start, end;
+    uint8_t bytes[USUAL_CONSTANT_PART + HOTSPOT_MAX_HEADER];
+} Vicinity;
+
+static bool read_vicinity(HotspotVm *vm, Word method, Vicinity *ret) {
+    ret->start = method - MIN(method % HOTSPOT_PAGE, USUAL_CONSTANT_PART);
+    ret->end = method + vm->layout.method_const + sizeof(Word);
+    return hotspot_read(vm, ret->start, ret->bytes, ret->end - ret->start);
 }
 
-static HotspotMethod *pack(const HotspotMethod *facts, const GString *name, const GString *file,
-                           GBytes *lines) {
-    size_t lines_size = g_bytes_get_size(lines);
-    size_t size = sizeof(HotspotMethod) + name->len + 1 + file->len + 1 + lines_size;
+static bool read_near(HotspotVm *vm, const Vicinity *near, Word address, void *into, size_t size) {
+    if (address < near->start || address > near->end || size > near->end - address)
+        return hotspot_read(vm, address, into, size);
+    memcpy(into, near->bytes + (address - near->start), size);
+    return true;
+}
+
+/* To be freed. Other tables follow it, which are left out of `ret_size`. */
+static uint8_t *read_lines(HotspotVm *vm, const Vicinity *near, Word table, Word end,
+                           size_t *ret_size) {
+    size_t size = end > table ? MIN(end - table, MAX_LINE_TABLE) : 0;
+    uint8_t *bytes = g_malloc(size + 1);
+    Cursor cursor = {bytes, size};
+    if (size > 0 && read_near(vm, near, table, bytes, size))
+        for (uint32_t index = 0, line = 0; take_line(vm, &cursor, &index, &line);)
+            continue;
+    *ret_size = size - cursor.left;
+    return bytes;
+}
+
+static HotspotMethod *pack(const HotspotMethod *facts, const GString *name, const GString *file) {
+    size_t size = sizeof(HotspotMethod) + name->len + 1 + file->len + 1 + facts->lines.left;
     HotspotMethod *method = g_malloc(size);
     *method = *facts;
     method->size = size;
@@ -116,62 +139,119 @@ static HotspotMethod *pack(const HotspotMethod *facts, const GString *name, cons
     method->name = at;
     method->file = at = mempcpy(at, name->str, name->len + 1);
     at = mempcpy(at, file->str, file->len + 1);
-    method->lines = (Cursor){(const uint8_t *)at, lines_size};
-    if (lines_size > 0)
-        memcpy(at, g_bytes_get_data(lines, NULL), lines_size);
+    method->lines.at = memcpy(at, facts->lines.at, facts->lines.left);
     return method;
 }
 
-HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address) {
+enum { CLASS_NAME, METHOD_NAME, SOURCE_NAME, N_SYMBOLS };
+
+static bool find_symbols(HotspotVm *vm, Word name_index, HotspotMethod *method, Symbol *symbols) {
     const HotspotLayout *layout = &vm->layout;
-    uint8_t header[HOTSPOT_MAX_HEADER] = {0}, pool_header[HOTSPOT_MAX_HEADER] = {0};
-    Word constant = hotspot_read_number(vm, address + layout->method_const, sizeof(Word));
-    if (!constant || !hotspot_read(vm, constant, header, layout->const_size))
-        return NULL;
-    Word pool = hotspot_field(header, layout->const_pool, sizeof(Word));
-    if (!hotspot_read(vm, pool, pool_header, layout->pool_size))
-        return NULL;
+    Word pool = method->witness[WITNESS_POOL], entries = pool + layout->pool_size;
+    uint8_t header[HOTSPOT_MAX_HEADER] = {0};
+    method->witness_at[WITNESS_NAME] = entries + name_index * sizeof(Word);
+    HotspotPiece of_pool[] = {
+        {pool, header, layout->pool_size},
+        {method->witness_at[WITNESS_NAME], &method->witness[WITNESS_NAME], sizeof(Word)}};
+    if (!hotspot_gather(vm, of_pool, G_N_ELEMENTS(of_pool)))
+        return false;
+    Word holder = hotspot_field(header, layout->pool_holder, sizeof(Word));
+    Word source_index = hotspot_field(header, layout->pool_source_file, 2);
+    method->witness_at[WITNESS_CLASS] = pool + layout->pool_holder;
+    method->witness[WITNESS_CLASS] = holder;
 
-    enum { CLASS, NAME, SOURCE, N_SYMBOLS };
-    Word entries = pool + layout->pool_size, symbols[N_SYMBOLS];
-    Word source_index = hotspot_field(pool_header, layout->pool_source_file, 2);
-    Word holder = hotspot_field(pool_header, layout->pool_holder, sizeof(Word));
-    Word symbols_at[N_SYMBOLS] = {holder + layout->class_name,
-                                  entries +
-                                      hotspot_field(header, layout->const_name, 2) * sizeof(Word),
-                                  entries + source_index * sizeof(Word)};
     /* The tables leave out the class's JFR trace ID, which is the word after its access flags. */
-    Word id_at = holder + (layout->class_flags / sizeof(Word) + 1) * sizeof(Word) + CLASS_ID_TAGS;
-    HotspotMethod facts = {.bytecode = constant + layout->const_size,
-                           .witness_at = {id_at, address + layout->method_const,
-                                          constant + layout->const_pool, pool + layout->pool_holder,
-                                          symbols_at[NAME]}};
-    facts.bytecode_end = facts.bytecode + hotspot_field(header, layout->const_code_length, 2);
-    if (!hotspot_read_words(vm, facts.witness_at, facts.witness, N_WITNESSES) ||
-        facts.witness[1] != constant || facts.witness[2] != pool || facts.witness[3] != holder ||
-        !hotspot_read_words(vm, symbols_at, symbols, N_SYMBOLS))
-        return NULL;
-    facts.class_id = facts.witness[0] & (UINT64_MAX >> 8 * CLASS_ID_TAGS);
+    Word id_offset = (layout->class_flags / sizeof(Word) + 1) * sizeof(Word) + CLASS_ID_TAGS;
+    uint8_t class_header[HOTSPOT_MAX_HEADER + 2 * sizeof(Word)];
+    symbols[SOURCE_NAME].address = 0;
+    HotspotPiece of_class[] = {
+        {holder, class_header, MAX(id_offset, layout->class_name) + sizeof(Word)},
+        {entries + source_index * sizeof(Word), &symbols[SOURCE_NAME].address, sizeof(Word)}};
+    if (!hotspot_gather(vm, of_class, source_index ? 2 : 1))
+        return false;
+    method->witness_at[WITNESS_CLASS_ID] = holder + id_offset;
+    method->witness[WITNESS_CLASS_ID] = hotspot_field(class_header, id_offset, sizeof(Word));
+    method->class_id = method->witness[WITNESS_CLASS_ID] & (UINT64_MAX >> 8 * CLASS_ID_TAGS);
+    symbols[CLASS_NAME].address = hotspot_field(class_header, layout->class_name, sizeof(Word));
+    symbols[METHOD_NAME].address = method->witness[WITNESS_NAME];
+    return true;
+}
 
-    g_autoptr(GString) name = g_string_new(NULL);
-    if (!append_symbol(vm, name, symbols[CLASS]))
+/* The count of unloaded classes comes last, so that it tells of all that was read before. */
+static bool read_symbols(HotspotVm *vm, Symbol *symbols, Word *ret_n_unloaded) {
+    const HotspotLayout *layout = &vm->layout;
+    for (unsigned turn = 0; turn < 2; turn++) {
+        HotspotPiece pieces[N_SYMBOLS + 1];
+        unsigned count = 0;
+        for (Symbol *symbol = symbols; symbol < symbols + N_SYMBOLS; symbol++) {
+            Word body = symbol->address + layout->symbol_body;
+            /* The next page may not be there. */
+            size_t size = layout->symbol_body + (turn == 0 ? MIN(USUAL_NAME, -body % HOTSPOT_PAGE)
+                                                           : symbol_length(layout, symbol));
+            if (symbol->address && (turn == 0 || size > symbol->n_read))
+                pieces[count++] =
+                    (HotspotPiece){symbol->address, symbol->bytes, symbol->n_read = size};
+        }
+        if (count > 0 && vm->unloaded_at)
+            pieces[count++] = (HotspotPiece){vm->unloaded_at, ret_n_unloaded, sizeof(Word)};
+        if (count > 0 && !hotspot_gather(vm, pieces, count))
+            return false;
+    }
+    return true;
+}
+
+static HotspotMethod *name_method(const HotspotLayout *layout, const HotspotMethod *facts,
+                                  const Symbol *symbols) {
+    g_autoptr(GString) name = g_string_sized_new(USUAL_NAME);
+    if (!append_symbol(layout, name, &symbols[CLASS_NAME]))
         return NULL;
     drop_address(name);
     const char *slash = strrchr(name->str, '/');
     g_autoptr(GString) file = g_string_new_len(name->str, slash ? slash + 1 - name->str : 0);
-    if (source_index == 0 || !append_symbol(vm, file, symbols[SOURCE]))
+    if (!append_symbol(layout, file, &symbols[SOURCE_NAME]))
         g_string_truncate(file, 0);
     g_strdelimit(name->str, "/", '.');
-    if (!append_symbol(vm, g_string_append_c(name, '.'), symbols[NAME]))
-        return NULL;
-    g_autoptr(GBytes) lines = read_lines(vm, header, constant, facts.bytecode_end);
+    return append_symbol(layout, g_string_append_c(name, '.'), &symbols[METHOD_NAME])
+               ? pack(facts, name, file)
+               : NULL;
+}
 
-    /* The class may have been unloaded between those reads. */
-    return hotspot_method_is_current(vm, &facts) ? pack(&facts, name, file, lines) : NULL;
+HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address, Word *ret_n_unloaded) {
+    const HotspotLayout *layout = &vm->layout;
+    Vicinity near;
+    uint8_t header[HOTSPOT_MAX_HEADER] = {0};
+    Word constant;
+    if (!read_vicinity(vm, address, &near) ||
+        !read_near(vm, &near, address + layout->method_const, &constant, sizeof(constant)) ||
+        !constant || !read_near(vm, &near, constant, header, layout->const_size))
+        return NULL;
+    HotspotMethod facts = {
+        .bytecode = constant + layout->const_size,
+        .witness_at = {[WITNESS_CONSTANT] = address + layout->method_const,
+                       [WITNESS_POOL] = constant + layout->const_pool},
+        .witness = {[WITNESS_CONSTANT] = constant,
+                    [WITNESS_POOL] = hotspot_field(header, layout->const_pool, sizeof(Word))}};
+    facts.bytecode_end = facts.bytecode + hotspot_field(header, layout->const_code_length, 2);
+    bool has_lines = hotspot_field(header, layout->const_flags, 1) & HAS_LINE_TABLE;
+    Word end = constant + hotspot_field(header, layout->const_words, 4) * sizeof(Word);
+    g_autofree uint8_t *lines =
+        read_lines(vm, &near, facts.bytecode_end, has_lines ? end : 0, &facts.lines.left);
+    facts.lines.at = lines;
+
+    Symbol symbols[N_SYMBOLS];
+    for (unsigned i = 0; i < N_SYMBOLS; i++)
+        memset(symbols[i].bytes, 0, HOTSPOT_MAX_HEADER);
+    return find_symbols(vm, hotspot_field(header, layout->const_name, 2), &facts, symbols) &&
+                   read_symbols(vm, symbols, ret_n_unloaded)
+               ? name_method(layout, &facts, symbols)
+               : NULL;
 }
 
 bool hotspot_method_is_current(HotspotVm *vm, const HotspotMethod *method) {
     Word now[N_WITNESSES];
-    return hotspot_read_words(vm, method->witness_at, now, N_WITNESSES) &&
+    HotspotPiece pieces[N_WITNESSES];
+    for (unsigned i = 0; i < N_WITNESSES; i++)
+        pieces[i] = (HotspotPiece){method->witness_at[i], &now[i], sizeof(Word)};
+    return hotspot_gather(vm, pieces, N_WITNESSES) &&
            memcmp(now, method->witness, sizeof(now)) == 0;
 }

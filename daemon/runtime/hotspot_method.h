@@ -4,7 +4,7 @@
 #include "common/cursor.h"
 #include "daemon/runtime/hotspot_vm.h"
 
-enum { N_WITNESSES = 5 };
+enum { WITNESS_CONSTANT, WITNESS_POOL, WITNESS_NAME, WITNESS_CLASS, WITNESS_CLASS_ID, N_WITNESSES };
 
 /* One allocation, of `size` bytes. */
 typedef struct {
@@ -19,8 +19,9 @@ typedef struct {
     int64_t there_since, checked_at;
 } HotspotMethod;
 
-/* NULL if there is no method at that address. */
-HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address);
+/* NULL if there is no method at that address. Its class may be unloaded halfway through, so the
+ * VM's count of those, if it keeps one, is read last. */
+HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address, Word *ret_n_unloaded);
 bool hotspot_method_is_current(HotspotVm *vm, const HotspotMethod *method);
 
 /* 0 if the class was compiled without lines. */

@@ -4,7 +4,7 @@
 #include <sys/uio.h>
 
 enum {
-    PAGE = 4096,
+    PAGE = HOTSPOT_PAGE,
     MAX_ENTRIES = 4096,
     MAX_ENTRY_SIZE = 128,
     MAX_CODELETS = 1024,
@@ -86,23 +86,25 @@ static const Wanted wanted[] = {
     FIELD(symbol_body, "Symbol", "_body"),
 };
 
-static bool read_pieces(HotspotVm *vm, const struct iovec *pieces, unsigned count, void *into,
-                        size_t size) {
+bool hotspot_gather(HotspotVm *vm, const HotspotPiece *pieces, unsigned count) {
     if (vm->failure)
         return false;
-    ssize_t n = process_vm_readv(vm->pid, &(struct iovec){into, size}, 1, pieces, count, 0);
+    struct iovec from[HOTSPOT_MAX_PIECES], into[HOTSPOT_MAX_PIECES];
+    size_t size = 0;
+    for (unsigned i = 0; i < count; i++) {
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        from[i] = (struct iovec){(void *)pieces[i].address, pieces[i].size};
+        into[i] = (struct iovec){pieces[i].into, pieces[i].size};
+        size += pieces[i].size;
+    }
+    ssize_t n = process_vm_readv(vm->pid, into, count, from, count, 0);
     if (n < 0 && (errno == ESRCH || errno == EPERM))
         vm->failure = -errno;
     return n == (ssize_t)size;
 }
 
-static struct iovec piece(Word address, size_t size) {
-    return (struct iovec){(void *)address, size}; /* NOLINT(performance-no-int-to-ptr) */
-}
-
 bool hotspot_read(HotspotVm *vm, Word address, void *into, size_t size) {
-    struct iovec whole = piece(address, size);
-    return read_pieces(vm, &whole, 1, into, size);
+    return hotspot_gather(vm, &(HotspotPiece){address, into, size}, 1);
 }
 
 Word hotspot_read_number(HotspotVm *vm, Word address, size_t size) {
@@ -113,13 +115,6 @@ Word hotspot_read_number(HotspotVm *vm, Word address, size_t size) {
 bool hotspot_read_text(HotspotVm *vm, Word address, char *into, size_t size) {
     memset(into, 0, size);
     return hotspot_read(vm, address, into, size - 1) || strlen(into) > 0;
-}
-
-bool hotspot_read_words(HotspotVm *vm, const Word *addresses, Word *into, unsigned count) {
-    struct iovec pieces[HOTSPOT_MAX_WORDS];
-    for (unsigned i = 0; i < count; i++)
-        pieces[i] = piece(addresses[i], sizeof(Word));
-    return read_pieces(vm, pieces, count, into, count * sizeof(Word));
 }
 
 /* The tables and their names are thousands of small items on a few dozen pages. */
@@ -149,6 +144,11 @@ static Word peek_word(PageCache *cache, Word address) {
 
 static Word *place_of(HotspotLayout *layout, const Wanted *item) {
     return (Word *)layout + item->place / sizeof(Word);
+}
+
+void hotspot_layout_move(HotspotLayout *layout, Word distance) {
+    for (const Wanted *item = wanted; item < wanted + G_N_ELEMENTS(wanted); item++)
+        *place_of(layout, item) += item->is_static ? distance : 0;
 }
 
 /* Both tables end with an entry that names no type. */

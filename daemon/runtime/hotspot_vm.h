@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "daemon/runtime/notes_abi.h"
 #include "daemon/unwind/arch.h"
 
 #define HOTSPOT_SYMBOLS(X)                                                                         \
@@ -42,11 +43,7 @@ typedef struct {
     Word symbol_length, symbol_body;
 } HotspotLayout;
 
-typedef struct {
-    Word start, end;
-    Word map;       /* A byte for each segment, which leads to the start of its block. */
-    unsigned shift; /* Of a segment's size. */
-} HotspotHeap;
+typedef struct hotspot_heap HotspotHeap;
 
 typedef enum {
     CODELET_BYTECODE,
@@ -61,7 +58,7 @@ typedef struct {
     CodeletKind kind;
 } HotspotCodelet;
 
-enum { HOTSPOT_MAX_HEAPS = 3, HOTSPOT_MAX_HEADER = 512 };
+enum { HOTSPOT_MAX_HEADER = 512 };
 
 typedef struct {
     pid_t pid;
@@ -76,8 +73,10 @@ typedef struct {
 } HotspotVm;
 
 /* -EAGAIN while the VM is starting. -ENOTSUP if it is of an unknown kind: `version` is then set, if
- * it could be found. */
+ * it could be found. If `version` is set beforehand, so is `layout`. */
 int hotspot_vm_attach(HotspotVm *vm, const Word symbols[N_HOTSPOT_SYMBOLS]);
+/* For a VM whose library lies `distance` above that of the one that the layout came from. */
+void hotspot_layout_move(HotspotLayout *layout, Word distance);
 void hotspot_vm_clear(HotspotVm *vm);
 
 const HotspotHeap *hotspot_heap_at(const HotspotVm *vm, Word address);
@@ -88,9 +87,16 @@ bool hotspot_read(HotspotVm *vm, Word address, void *into, size_t size);
 Word hotspot_read_number(HotspotVm *vm, Word address, size_t size);
 /* As much of a NUL-terminated text as fits. */
 bool hotspot_read_text(HotspotVm *vm, Word address, char *into, size_t size);
-/* A word from each address, with one system call. */
-bool hotspot_read_words(HotspotVm *vm, const Word *addresses, Word *into, unsigned count);
-enum { HOTSPOT_MAX_WORDS = 8 };
+
+typedef struct {
+    Word address;
+    void *into;
+    size_t size;
+} HotspotPiece;
+enum { HOTSPOT_MAX_PIECES = 8, HOTSPOT_PAGE = 4096 };
+
+/* In order, with one system call. */
+bool hotspot_gather(HotspotVm *vm, const HotspotPiece *pieces, unsigned count);
 
 /* An unsigned field of a structure that was read. hotspot_vm_attach() has checked that every offset
  * leaves room for a word in HOTSPOT_MAX_HEADER. */

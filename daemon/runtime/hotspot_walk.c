@@ -257,9 +257,9 @@ static bool step_leaf(Walker *walker) {
         return step_interpreted_leaf(walker, &leaf, codelet);
     const HotspotBlob *blob = hotspot_code_blob(walker->code, pc);
     Presence presence = blob && pc >= blob->code && pc < blob->code_end
-                            ? hotspot_blob_presence(walker->code, blob)
+                            ? hotspot_leaf_presence(walker->code, blob, walker->run->noted)
                             : IN_DOUBT;
-    walker->run->is_in_new_code = presence != WAS_THERE;
+    walker->run->needs_promptness = presence != WAS_THERE;
     if (presence != WAS_THERE && presence != JUST_THERE) {
         add(walker, NULL);
         return false;

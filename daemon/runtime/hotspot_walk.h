@@ -9,11 +9,12 @@ typedef struct {
     int64_t time;
     Stack stack;
     bool interrupted;
+    struct java_code noted;
     unsigned max_frames;
     Registers registers; /* Afterwards, those of the native caller if `end` is STACK_WHOLE. */
     GPtrArray *frames;   /* Of NamedFrame, innermost first. */
     StackEnd end;
-    bool is_in_new_code; /* Its first frame could be named only if the sample came promptly. */
+    bool needs_promptness; /* Its first frame could be named only if the sample came promptly. */
 } HotspotRun;
 
 void hotspot_walk(HotspotVm *vm, HotspotCode *code, HotspotRun *run);

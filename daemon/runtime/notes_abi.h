@@ -4,7 +4,7 @@
 
 #include <linux/types.h>
 
-enum { BPF_RUNTIME_PYTHON = 1, BPF_RUNTIME_GO };
+enum { BPF_RUNTIME_PYTHON = 1, BPF_RUNTIME_GO, BPF_RUNTIME_HOTSPOT };
 
 /* How the frames of one call of the interpreter's loop are told from those of the next. */
 enum {
@@ -25,19 +25,42 @@ struct python_layout {
     __u16 minor_version, calls;
 };
 
+enum { HOTSPOT_MAX_HEAPS = 3, HOTSPOT_MAP_FREE = 0xff };
+
+/* A part of a VM's code cache. */
+struct hotspot_heap {
+    __u64 start, end;
+    __u64 map;   /* For each segment, a byte: how far to go back towards its block's start. */
+    __u64 shift; /* Of a segment's size. */
+};
+
+/* Kept under hotspot_key(). */
+struct hotspot_code_cache {
+    struct hotspot_heap heaps[HOTSPOT_MAX_HEAPS];
+    __u64 compile_id; /* Its offset in a block. */
+};
+
+static inline __u64 hotspot_key(__u64 program_run, __u32 pid) {
+    return program_run ^ pid;
+}
+
 /* Kept under a sample's `program`, so that a process is understood from its first sample; and for
  * Python also under its `program_run`, with an address that holds for that run and its forks. */
 struct bpf_runtime {
     __u64 python_runtime;
     __u32 kind;
     __s32 python_slot; /* From the thread pointer to where the thread's state is kept, or 0. */
-    struct python_layout python;
+    union {
+        struct python_layout python;
+        struct hotspot_code_cache hotspot;
+    };
 };
 
 enum {
     NOTE_PYTHON_FRAMES,
     NOTE_PYTHON_CODE,
     NOTE_GOROUTINE,
+    NOTE_JAVA_CODE,
     NOTE_MORE, /* Further bytes of the note before it. */
 };
 
@@ -89,6 +112,11 @@ struct goroutine {
     __u64 start, size, capped;
 };
 
+/* The block of the code cache that holds the PC, or 0. Only a method's has a compile ID. */
+struct java_code {
+    __u64 block, compile_id;
+};
+
 /* A third kind of record in the ring, which follows a sample's pages. */
 struct bpf_note {
     __u32 tag, kind;
@@ -96,6 +124,7 @@ struct bpf_note {
         struct python_frames python_frames;
         struct python_code python_code;
         struct goroutine goroutine;
+        struct java_code java_code;
         __u8 bytes[NOTE_BYTES];
     };
 };

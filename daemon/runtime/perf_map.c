@@ -17,11 +17,13 @@ typedef enum { LIST_ABSENT, LIST_OPENING, LIST_OPEN } ListState;
 typedef struct {
     uint64_t address;
     NamedFrame *frame;
+    int64_t since;
 } Named;
 
 typedef struct {
     Table addresses; /* Of Named. */
     int64_t asked_at;
+    int64_t complete_until; /* Code that is newer may not have been listed yet. */
 } Batch;
 
 /* Counted by g_rc_box. */
@@ -32,7 +34,7 @@ typedef struct {
     ListState state;
     int64_t tried_at, retry_after;
     int fd; /* Until the worker gets it. */
-    bool is_jitdump, is_listed;
+    bool is_jitdump, is_listed, is_node;
     const char *image; /* For unnamed frames while there is no list. */
     Batch wanted, asked, answered;
 } PerfMap;
@@ -45,7 +47,7 @@ typedef struct {
 } Opening;
 
 static Batch batch_new(void) {
-    return (Batch){TABLE_OF(Named, frame), 0};
+    return (Batch){TABLE_OF(Named, frame), 0, 0};
 }
 
 static void batch_clear(Batch *batch) {
@@ -92,8 +94,9 @@ static void look_at_mappings(PerfMap *map, const Space *space, CodeListOwner *ow
             const char *name = strrchr(id->path, '/');
             if (!name)
                 continue;
-            if (g_str_equal(name, "/node") || g_str_equal(name, "/nodejs") ||
-                g_str_has_prefix(name, "/libnode.so"))
+            map->is_node |= g_str_equal(name, "/node") || g_str_equal(name, "/nodejs") ||
+                            g_str_has_prefix(name, "/libnode.so");
+            if (map->is_node)
                 map->image = NOTICE_NODE_FLAGS;
             else if (g_str_equal(name, "/libcoreclr.so"))
                 map->image = NOTICE_DOTNET_SETTING;
@@ -131,16 +134,20 @@ static void ask(PerfMap *map);
 static void on_answer(const Message *reply, void *userdata) {
     PerfMap *map = userdata;
     Cursor body = reply ? (Cursor){reply->data, reply->size} : (Cursor){0};
-    uint8_t state = CODE_LIST_UNKNOWN;
-    cursor_read(&body, &state);
-    if (state == CODE_LIST_BEHIND) {
+    CodeListReply head = {.state = CODE_LIST_UNKNOWN};
+    cursor_read(&body, &head);
+    if (head.state == CODE_LIST_BEHIND) {
         ask(map);
-    } else if (state == CODE_LIST_READ) {
+    } else if (head.state == CODE_LIST_READ) {
         for (uint32_t i = 0; i < map->asked.addresses.length; i++) {
-            const char *name = cursor_string(&body);
+            Named *named = table_at(&map->asked.addresses, Named, i);
+            const char *name = cursor_read(&body, &named->since) ? cursor_string(&body) : NULL;
             if (name && *name)
-                table_at(&map->asked.addresses, Named, i)->frame = code_name_to_frame(name);
+                named->frame = code_name_to_frame(name);
         }
+        /* With musl, Node's buffer may well end where a record does. */
+        bool lags = head.seems_buffered || (map->is_jitdump && map->is_node);
+        map->asked.complete_until = lags ? head.newest_record : INT64_MAX;
         batch_clear(&map->answered);
         map->answered = map->asked;
         map->asked = batch_new();
@@ -177,7 +184,7 @@ void perf_maps_send_questions(Runtimes *runtimes) {
             g_ptr_array_remove_index_fast(runtimes->busy_maps, i);
             continue;
         }
-        map->asked = (Batch){map->wanted.addresses, clock_now(CLOCK_MONOTONIC)};
+        map->asked = (Batch){map->wanted.addresses, clock_now(CLOCK_MONOTONIC), 0};
         map->wanted = batch_new();
         ask(map);
     }
@@ -205,7 +212,7 @@ static void want(PerfMap *map, const Walk *walk) {
     for (unsigned i = 0; i < walk->frames->len; i++) {
         const UserFrame *frame = &g_array_index(walk->frames, UserFrame, i);
         if (is_generated(frame))
-            table_intern(&map->wanted.addresses, &(Named){frame->pc, NULL});
+            table_intern(&map->wanted.addresses, &(Named){.address = frame->pc});
     }
     Runtimes *runtimes = map->unwinder->runtimes;
     if (!runtimes->busy_maps)
@@ -221,10 +228,11 @@ static void name_frames(const PerfMap *map, Walk *walk, bool is_answered) {
         UserFrame *frame = &g_array_index(walk->frames, UserFrame, i);
         if (!is_generated(frame))
             continue;
-        if (is_answered) {
-            NamedFrame *named =
-                table_at(answers, Named, table_find(answers, &(uint64_t){frame->pc}))->frame;
-            frame->named = named ? named_frame_ref(named) : NULL;
+        if (is_answered && walk->sample.time <= map->answered.complete_until) {
+            const Named *named =
+                table_at(answers, Named, table_find(answers, &(uint64_t){frame->pc}));
+            if (named->frame && named->since <= walk->sample.time)
+                frame->named = named_frame_ref(named->frame);
         }
         /* A dump lags behind, so the remedy is still to ask for a map. */
         if (!frame->named && map->image && (map->state == LIST_ABSENT || map->is_jitdump))

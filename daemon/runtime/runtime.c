@@ -44,6 +44,8 @@ void runtimes_take_notes(const Unwinder *unwinder, Walk *walk) {
         return;
     if (walk->sample.notes[0]->kind == NOTE_GOROUTINE)
         go_take_notes(walk);
+    else if (walk->sample.notes[0]->kind == NOTE_JAVA_CODE)
+        walk->java_code = walk->sample.notes[0]->java_code;
     else
         python_take_notes(unwinder, walk);
 }

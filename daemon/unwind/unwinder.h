@@ -5,6 +5,7 @@
 #include "daemon/capture/sample.h"
 #include "daemon/process/tracker.h"
 #include "daemon/runtime/named_frame.h"
+#include "daemon/runtime/notes_abi.h"
 #include "daemon/unwind/rules.h"
 
 typedef struct Runtimes Runtimes;
@@ -39,6 +40,7 @@ typedef struct {
     unsigned traits;
     PythonStack *python;
     Goroutine *goroutine;
+    struct java_code java_code;
 } Walk;
 
 /* True once the walk has ended, with `end` set. With `give_up` it always ends. */

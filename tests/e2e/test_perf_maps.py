@@ -1,8 +1,10 @@
 """Generated code that is listed in a perf map or a jitdump file."""
 import os
+import signal
 import struct
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -44,6 +46,15 @@ class Jit:
 
     def run_until_named(self, name):
         wait_for(lambda: self.run() or name in self.names(), name)
+
+
+@contextmanager
+def stopped(daemon):
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +99,19 @@ def test_a_sample_never_gets_the_name_of_later_code(start_jit):
     assert "made_after" not in jit.names()
 
 
+def test_code_that_came_and_went_between_readings_does_not_get_the_next_name(start_jit):
+    jit = start_jit("brief")
+    jit.append(jit.line("made_elsewhere", 4096))
+    jit.run_until_named(UNNAMED)
+    with stopped(jit.daemon):
+        jit.append(jit.line("made_briefly"))
+        jit.run()
+        jit.append(jit.line("made_after"))
+    time.sleep(1.2)  # For the daemon to read those samples.
+    assert "made_after" not in jit.names()
+    jit.run_until_named("made_after")
+
+
 def test_a_map_may_have_more_lines_than_are_kept(start_jit):
     jit = start_jit("million")
     jit.append("".join(f"{(n * 7919 % 1200007) << 8:x} 80 made_other\n" for n in range(1200000))
@@ -114,25 +138,45 @@ def test_only_the_process_s_own_regular_file_is_read(start_jit):
         assert wait_for(jit.names, "samples") == {UNNAMED}, jit.name
 
 
-def test_a_jitdump_is_followed_through_moves(start_jit):
-    def entry(kind, body):
-        return struct.pack("IIQ", kind, 16 + len(body), time.monotonic_ns()) + body
+def entry(kind, body):
+    return struct.pack("IIQ", kind, 16 + len(body), time.monotonic_ns()) + body
 
-    def load(address, name, size=64):
-        return entry(0, struct.pack("IIQQQQ", 0, 0, address, address, size, 0) + name + b"\0"
-                     + bytes(size))
 
-    jit = start_jit("dumping")
-    dump = jit.map.with_name("jit-7.dump")
-    dump.write_bytes(struct.pack("6I2Q", 0x4a695444, 1, 40, 62, 0, 7, 0, 0)
-                     + load(4096, b"made_to_move", 100000) + entry(2, bytes(30))
-                     + load(jit.address, b"made_in_place"))
+def load(address, name, size=64):
+    return entry(0, struct.pack("IIQQQQ", 0, 0, address, address, size, 0) + name + b"\0"
+                 + bytes(size))
+
+
+def start_dump(jit, entries):
+    """Gives the file, which is not buffered."""
+    dump = jit.map.with_name("jit-7.dump").open("wb", buffering=0)
+    dump.write(struct.pack("6I2Q", 0x4a695444, 1, 40, 62, 0, 7, 0, 0) + entries)
     jit.run("/tmp/jit-7.dump")
-    jit.run_until_named("made_in_place")
-    with dump.open("ab") as file:
-        file.write(entry(1, struct.pack("IIQQQQQ", 0, 0, jit.address, 4096, jit.address, 64, 0))
-                   + struct.pack("IIQ", 0, 0, 0))
-    jit.run_until_named("made_to_move")
+    return dump
+
+
+def test_a_jitdump_is_followed_through_moves(start_jit):
+    jit = start_jit("dumping")
+    with start_dump(jit, load(4096, b"made_to_move", 100000) + entry(2, bytes(30))
+                    + load(jit.address, b"made_in_place")) as dump:
+        jit.run_until_named("made_in_place")
+        dump.write(entry(1, struct.pack("IIQQQQQ", 0, 0, jit.address, 4096, jit.address, 64, 0)))
+        jit.run_until_named("made_to_move")
+
+
+def test_a_buffered_jitdump_names_only_samples_that_it_has_caught_up_with(start_jit):
+    jit = start_jit("buffering")
+    written = load(jit.address, b"made_stale") + load(4096, b"made_elsewhere")
+    with start_dump(jit, written[:-20]) as dump:
+        held_back = written[-20:] + load(jit.address, b"made_fresh")
+        jit.run()
+        assert wait_for(jit.names, "samples") == {UNNAMED}
+        dump.write(held_back + (later := load(8192, b"made_later"))[:-20])
+        with stopped(jit.daemon):
+            jit.run()
+            dump.write(later[-20:] + load(12288, b"made_last")[:-20])
+        wait_for(lambda: "made_fresh" in jit.names(), "the name")
+    assert "made_stale" not in jit.names()
 
 
 def record_node(tmp_path, *flags):
@@ -147,6 +191,11 @@ def test_node_s_functions_are_named_from_its_map(root, tmp_path):
     assert share(stacks, is_whole) > 0.9
     assert count(stacks, in_order("_start", "Module._compile", "outer", "fibonacci")) > 400
     assert hottest_line(tmp_path / "n.db", "fibonacci") == ("/tmp/main.js", 2)
+
+
+def test_doctor_asks_for_node_s_map_rather_than_its_dump(root, tmp_path):
+    record_node(tmp_path, "--perf-prof")
+    assert "--perf-basic-prof" in advice(tmp_path / "n.db")
 
 
 def test_doctor_names_node_s_flag(root, tmp_path):
