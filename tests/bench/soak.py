@@ -82,7 +82,7 @@ class Users:
             ("queries on the socket", ctl, "export", "--since", "2m", "--format", "pprof"),
             ("queries over HTTP", get, "/api/v1/flame?since=5m&by=container"),
             ("scrapes", get, "/debug/pprof/profile?seconds=2"),
-            ("queries on the socket", ctl, "sql", "SELECT comm, sum(weight) FROM samples GROUP BY 1"),
+            ("queries on the socket", ctl, "sql", "SELECT comm, count(*) FROM samples GROUP BY 1"),
             ("queries over HTTP", get, "/api/v1/diff?since=30s&base-since=2m&base-duration=1m"),
             ("snapshots", snapshot),
         ])
@@ -129,8 +129,8 @@ class Holdings:
 
 
 class Books:
-    """The kernel's count of the cgroup's CPU time, beside what is stored. Retention deletes, so each
-    half minute is asked for while it is still in 10-second buckets."""
+    """The kernel's count of the cgroup's CPU time, beside what is stored. Retention deletes, so
+    each half minute is asked for while it is still in 10-second buckets."""
 
     def __init__(self, daemon, cgroup):
         self.daemon, self.cgroup = daemon, cgroup
