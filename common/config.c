@@ -208,6 +208,9 @@ static char *describe_bound(const ConfigKey *key, int64_t bound) {
 
 static int set_key(Config *config, const ConfigKey *key, const char *value, GError **error) {
     void *field = G_STRUCT_MEMBER_P(config, key->offset);
+    /* config_to_text() could not quote it. */
+    if (strpbrk(value, "\r\n") || (strchr(value, '"') && strchr(value, '\'')))
+        return fail(error, EINVAL, "a value cannot hold a line break, or both kinds of quote");
     if (key->most == 0)
         return key->parse(value, field, error);
     int64_t number;
@@ -243,7 +246,7 @@ int config_set(Config *config, const char *name, const char *value, GError **err
 /* A value without its quotes, or else without a comment after it. */
 static char *bare_value(char *value) {
     char *closing = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
-    if (closing) {
+    if (closing && strchr("#", closing[1 + strspn(closing + 1, " \t")])) {
         *closing = '\0';
         return value + 1;
     }
@@ -312,7 +315,8 @@ char *config_to_text(const Config *config) {
         const void *field = (const char *)config + key->offset;
         g_string_append_printf(text, "%s=", key->name);
         if (holds_text(key) && *(char *const *)field)
-            g_string_append_printf(text, "\"%s\"", *(char *const *)field);
+            g_string_append_printf(text, strchr(*(char *const *)field, '"') ? "'%s'" : "\"%s\"",
+                                   *(char *const *)field);
         else if (key->parse == as_switch)
             g_string_append(text, *(const bool *)field ? "yes" : "no");
         else if (holds_number(key))
