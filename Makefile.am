@@ -38,16 +38,17 @@ include daemon/Makefile.inc
 include daemon/runtime/Makefile.inc
 include systemd/Makefile.inc
 include completion/Makefile.inc
+include tests/fuzz/Makefile.inc
 
 # For tests/run.
-.PHONY: check-programs list-tests tidy
+.PHONY: check-programs fuzz-program list-tests tidy
 check-programs: all
 	@$(MAKE) $(AM_MAKEFLAGS) $(check_PROGRAMS)
 list-tests:
 	@echo $(TESTS)
 
 TIDY_FILES = $(filter-out %.pb-c.c,$(filter %.c,$(sort $(SOURCES)))) \
-	$(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/tests/workloads/*.c))
+	$(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/tests/workloads/*.c $(srcdir)/tests/fuzz/*.c))
 tidy: $(addsuffix .tidy,$(TIDY_FILES))
 %.tidy: %
 	clang-tidy --quiet $< -- -std=gnu11 $(DEFS) $(AM_CPPFLAGS)

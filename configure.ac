@@ -55,6 +55,10 @@ AS_IF([test "$enable_werror" = yes], [CHECK_CFLAGS="-Werror"])
 AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan])])
 AS_IF([test "$enable_sanitizers" = yes],
       [CHECK_CFLAGS="$CHECK_CFLAGS -fsanitize=address,undefined -fno-sanitize-recover=all"])
+AC_ARG_ENABLE([fuzzer], [AS_HELP_STRING([--enable-fuzzer], [with clang, for "make fuzz-program" only])])
+AS_IF([test "$enable_fuzzer" = yes],
+      [CHECK_CFLAGS="$CHECK_CFLAGS -fsanitize=fuzzer-no-link -Wno-missing-field-initializers -Wno-unused-variable"])
+AM_CONDITIONAL([FUZZING], [test "$enable_fuzzer" = yes])
 AC_SUBST([CHECK_CFLAGS])
 
 AC_CONFIG_FILES([Makefile])
