@@ -28,6 +28,11 @@ typedef struct {
 /* The number of the row with `row`'s key; `row` is copied in if there is none. */
 uint32_t table_intern(Table *table, const void *row);
 uint32_t table_find(const Table *table, const void *key);
+/* Adds rows without looking for their keys, and gives the first one's number. Until the next
+ * table_intern(), table_find() has to read every row. */
+uint32_t table_append(Table *table, const void *rows, uint32_t count);
+/* Brings a table that has lain unused into the cache, if that pays for so many lookups. */
+void table_warm(const Table *table, uint32_t n_lookups);
 size_t table_bytes(const Table *table);
 
 /* Frees the rows; the table can be filled again. */

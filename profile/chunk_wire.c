@@ -51,6 +51,12 @@ static bool read_parts(Cursor *cursor, Chunk *chunk) {
         const uint8_t *rows = take_rows(cursor, tables[i]->row_size, &count);
         if (!rows)
             return false;
+        /* The long tables are seldom searched, and a row that is there twice does no harm. */
+        if (tables[i] == &chunk->frames || tables[i] == &chunk->nodes ||
+            tables[i] == &chunk->samples) {
+            table_append(tables[i], rows, count);
+            continue;
+        }
         for (uint32_t row = 0; row < count; row++)
             if (table_intern(tables[i], rows + (size_t)row * tables[i]->row_size) != row)
                 return false;

@@ -23,6 +23,11 @@ static void append(const char *part, size_t length, void *userdata) {
         longjmp(output->too_long, 1);
 }
 
+/* Rust's older mangling ends in a hash. Its demangler reads all of a symbol before it looks. */
+static bool may_be_rust(const char *symbol) {
+    return symbol[1] == 'R' || strstr(symbol, "17h");
+}
+
 static bool demangle(const char *symbol, int rust_options, int cxx_options, GString *name) {
     g_string_truncate(name, 0);
     if (symbol[0] != '_' || (symbol[1] != 'Z' && symbol[1] != 'R') ||
@@ -33,7 +38,7 @@ static bool demangle(const char *symbol, int rust_options, int cxx_options, GStr
     if (setjmp(output.too_long))
         return true;
     /* Rust's older mangling is also valid C++, so it goes first. */
-    if (rust_demangle_callback(symbol, rust_options, append, &output))
+    if (may_be_rust(symbol) && rust_demangle_callback(symbol, rust_options, append, &output))
         return true;
     g_string_truncate(name, 0);
     return cplus_demangle_v3_callback(symbol, cxx_options | DMGL_ANSI | DMGL_NO_RECURSE_LIMIT,

@@ -185,6 +185,7 @@ static size_t bind_pack(Db *db, Rows *rows, int parameter, const Pack *pack,
         return 0;
     size_t size;
     void *blob = g_bytes_unref_to_data(pack_finish(pack, compressor), &size);
+    db->bytes_packed += (int64_t)size;
     db_check(db, sqlite3_bind_blob64(rows, parameter, blob, size, g_free));
     return size;
 }

@@ -20,6 +20,8 @@ typedef struct {
     ZSTD_CCtx *compressor;
     ZSTD_DCtx *decompressor;
 
+    int64_t bytes_packed; /* The sum of all the blobs that were ever bound. */
+
     int failure; /* A negative errno. */
     char *message;
 

@@ -11,6 +11,7 @@ enum {
     PAGE_MAX_FRAMES = 512,
     PAGE_MAX_TEXT = 32 << 10,
     BATCH_MAX_TEXT = 16 << 20,
+    MAX_IMAGES_REMEMBERED = 1024,
 };
 
 typedef struct {
@@ -18,10 +19,16 @@ typedef struct {
     int64_t naming;
 } Known;
 
+typedef struct {
+    uint64_t image;
+    int64_t has_pages; /* It may have lost them since. */
+} Paged;
+
 struct NameWriter {
     Db *db;
     Table fresh;  /* Known: what `fresh_names` and `offered` have. */
     Table recent; /* Known: what was looked up in `names` since the last flush. */
+    Table paged;
     size_t fresh_text, fresh_rows;
     GArray *offered; /* NamedFrames that own their `sources`. */
 };
@@ -47,6 +54,7 @@ NameWriter *name_writer_new(Db *db) {
         .db = db,
         .fresh = TABLE_OF(Known, naming),
         .recent = TABLE_OF(Known, naming),
+        .paged = TABLE_OF(Paged, has_pages),
         .offered = owned_frames_new(),
     };
     g_autoptr(GPtrArray) batches = fresh_names_read(db, false);
@@ -66,14 +74,33 @@ void name_writer_free(NameWriter *writer) {
         return;
     table_clear(&writer->fresh);
     table_clear(&writer->recent);
+    table_clear(&writer->paged);
     g_array_unref(writer->offered);
     g_free(writer);
+}
+
+void name_writer_expect(const NameWriter *writer, uint32_t n_frames) {
+    table_warm(&writer->fresh, n_frames);
+}
+
+static bool has_pages(NameWriter *writer, uint64_t image) {
+    uint32_t number = table_find(&writer->paged, &image);
+    if (number == TABLE_NONE) {
+        int64_t any =
+            db_number(writer->db, "SELECT 1 FROM names WHERE image = ? LIMIT 1", (int64_t)image);
+        if (writer->paged.length == MAX_IMAGES_REMEMBERED)
+            table_clear(&writer->paged);
+        number = table_intern(&writer->paged, &(Paged){image, any});
+    }
+    return table_at(&writer->paged, Paged, number)->has_pages;
 }
 
 int name_writer_naming(NameWriter *writer, FrameKey key) {
     uint32_t number = table_find(&writer->fresh, &key);
     if (number != TABLE_NONE)
         return (int)table_at(&writer->fresh, Known, number)->naming;
+    if (!has_pages(writer, key.image))
+        return -1;
     number = table_find(&writer->recent, &key);
     if (number != TABLE_NONE)
         return (int)table_at(&writer->recent, Known, number)->naming;
@@ -192,6 +219,7 @@ static void store_pages(Db *db, const NamedFrame *frames, uint32_t n_frames, int
 void name_writer_replace_page(NameWriter *writer, FrameKey page, const NamedFrame *frames,
                               uint32_t n_frames) {
     table_clear(&writer->recent);
+    table_clear(&writer->paged);
     db_run(writer->db, "DELETE FROM names WHERE image = ? AND first = ?", (int64_t)page.image,
            (int64_t)page.offset);
     if (n_frames > 0)

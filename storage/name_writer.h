@@ -12,6 +12,7 @@ typedef struct NameWriter NameWriter;
 NameWriter *name_writer_new(Db *db);
 void name_writer_free(NameWriter *writer);
 
+void name_writer_expect(const NameWriter *writer, uint32_t n_frames);
 /* The stored frame's Naming, or -1 if there is none. */
 int name_writer_naming(NameWriter *writer, FrameKey key);
 

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <xxhash.h>
 
-enum { SHORTEST_COMPRESSED = 32 };
+enum { SHORTEST_COMPRESSED = 64 };
 
 void pack_clear(Pack *pack) {
     for (unsigned i = 0; i < PACK_STREAMS; i++)

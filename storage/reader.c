@@ -93,7 +93,9 @@ int store_reader_info(StoreReader *reader, StoreInfo *ret, GError **error) {
         .first_chunk = db_number(db, "SELECT coalesce(min(first_chunk),"
                                      " (SELECT last_chunk + 1 FROM state))"
                                      " FROM segments WHERE first_chunk > 0"),
-        .last_chunk = db_number(db, "SELECT last_chunk FROM state"),
+        .last_chunk = db_number(
+            db, "SELECT max(last_chunk) FROM"
+                " (SELECT last_chunk FROM state UNION ALL SELECT last_chunk FROM segments)"),
     };
     int r = db_end(db, error);
     if (r >= 0)

@@ -173,6 +173,15 @@ uint8_t *segment_writer_find_note(SegmentWriter *writer, uint64_t image_key, uin
     return number == TABLE_NONE ? NULL : segment_writer_note(writer, number);
 }
 
+bool segment_writer_has_image(const SegmentWriter *writer, uint64_t image_key) {
+    return table_find(&writer->images, &image_key) != TABLE_NONE;
+}
+
+void segment_writer_expect(const SegmentWriter *writer, uint32_t n_frames, uint32_t n_nodes) {
+    table_warm(&writer->frames, n_frames);
+    table_warm(&writer->nodes, n_nodes);
+}
+
 void stack_copier_clear(StackCopier *copier) {
     g_clear_pointer(&copier->copies, g_array_unref);
     g_clear_pointer(&copier->path, g_array_unref);

@@ -30,6 +30,9 @@ uint32_t segment_writer_actor(SegmentWriter *writer, const Actor *actor, const P
 /* The frame must be used by the next call of segment_writer_node(). */
 uint32_t segment_writer_frame(SegmentWriter *writer, uint64_t image_key, uint64_t offset);
 uint32_t segment_writer_node(SegmentWriter *writer, uint32_t parent, uint32_t frame);
+bool segment_writer_has_image(const SegmentWriter *writer, uint64_t image_key);
+/* Prepares for about so many lookups. */
+void segment_writer_expect(const SegmentWriter *writer, uint32_t n_frames, uint32_t n_nodes);
 
 /* A byte that the caller may keep for each frame, at first 0. NULL if the dictionary lacks it. */
 uint8_t *segment_writer_find_note(SegmentWriter *writer, uint64_t image_key, uint64_t offset);

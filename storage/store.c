@@ -18,6 +18,16 @@ enum {
 #define LONGEST_COUNTED_GAP HOUR
 #define SMALLEST_CLOCK_STEP (10 * SECOND)
 
+static void catch_up_state(Db *db, StoreState *state) {
+    g_autoptr(Rows) rows =
+        db_query(db, "SELECT number, uptime, start + length FROM buckets ORDER BY id DESC LIMIT 1");
+    if (!db_next(db, rows) || db_integer(rows, 0) <= state->last_chunk)
+        return;
+    state->last_chunk = db_time(db, rows, 0);
+    state->uptime = db_time(db, rows, 1);
+    state->clock = CLAMP(db_time(db, rows, 2) + state->skew, 0, DB_LAST_TIME);
+}
+
 Store *store_new(Db *db, const StoreLimits *limits) {
     Store *store = g_new(Store, 1);
     *store = (Store){
@@ -42,6 +52,7 @@ Store *store_new(Db *db, const StoreLimits *limits) {
         };
     else
         db_damaged(db, "its state is missing");
+    catch_up_state(db, &store->state);
     return store;
 }
 
@@ -110,7 +121,15 @@ Naming store_naming(Store *store, FrameKey key) {
     return MAX(naming, NAMING_PENDING);
 }
 
+void store_expect(const Store *store, uint32_t n_frames) {
+    if (store->segments[TIER_10S])
+        segment_writer_expect(store->segments[TIER_10S], n_frames, 0);
+    name_writer_expect(store->names, n_frames);
+}
+
 static void invalidate_images(Store *store, const Table *images) {
+    if (images->length > 0)
+        store->rest_until.clock = 0;
     for (uint32_t i = 0; i < images->length && !store->state.recording; i++) {
         g_autoptr(Rows) rows =
             db_query(store->db,
@@ -145,7 +164,7 @@ static bool is_known_by_names(const Intake *intake, const ChunkImage *image) {
     return intake->imported && (image->kind == IMAGE_IMPORTED || !image->build_id);
 }
 
-static uint64_t add_image(Intake *intake, uint32_t number) {
+static uint64_t add_image(Intake *intake, const SegmentWriter *segment, uint32_t number) {
     const ChunkImage *image = chunk_image(intake->chunk, number);
     uint64_t *key = &intake->image_keys[number];
     if (intake->image_added[number])
@@ -157,6 +176,8 @@ static uint64_t add_image(Intake *intake, uint32_t number) {
     if (intake->imported)
         *key = XXH3_64bits_withSeed(path, strlen(path),
                                     XXH3_64bits_withSeed(build_id, strlen(build_id), image->kind));
+    if (segment_writer_has_image(segment, *key))
+        return *key;
     Db *db = intake->store->db;
     Rows *insert =
         db_query(db, "INSERT OR IGNORE INTO images VALUES(?, ?, ?, ?)", (int64_t)*key, image->kind);
@@ -181,7 +202,7 @@ static uint32_t add_frame(SegmentWriter *segment, uint32_t number, void *data) {
     if (intake->frames[number])
         return intake->frames[number] - 1;
     const ChunkFrame *frame = chunk_frame(intake->chunk, number);
-    FrameKey key = {add_image(intake, frame->image), frame->offset};
+    FrameKey key = {add_image(intake, segment, frame->image), frame->offset};
     if (frame->n_sources > 0 && is_known_by_names(intake, chunk_image(intake->chunk, frame->image)))
         key.offset = hash_names(intake->chunk, frame);
 
@@ -305,19 +326,27 @@ static void advance_clock(StoreState *state, const ChunkSpan *span) {
     state->boot_key = span->boot_key;
 }
 
+void store_save_state(Store *store) {
+    const StoreState *state = &store->state;
+    db_run(
+        store->db,
+        "UPDATE state SET live = ?, last_chunk = ?, boot_key = ?, uptime = ?, clock = ?, skew = ?",
+        state->live, state->last_chunk, (int64_t)state->boot_key, state->uptime, state->clock,
+        state->skew);
+}
+
 static void advance_state(Store *store, const ChunkSpan *span, StoreMode mode) {
-    StoreState *state = &store->state;
+    StoreState *state = &store->state, before = *state;
     state->last_chunk++;
     state->live |= mode == STORE_HISTORY;
     if (mode != STORE_IMPORT)
         advance_clock(state, span);
     else if (state->clock == 0)
         state->clock = CLAMP(clock_now(CLOCK_REALTIME), 0, DB_LAST_TIME);
-    db_run(
-        store->db,
-        "UPDATE state SET live = ?, last_chunk = ?, boot_key = ?, uptime = ?, clock = ?, skew = ?",
-        state->live, state->last_chunk, (int64_t)state->boot_key, state->uptime, state->clock,
-        state->skew);
+    /* Usually the chunk's bucket says all that changed, and that is one page less to write. */
+    if (mode != STORE_HISTORY || !before.live || state->boot_key != before.boot_key ||
+        state->skew != before.skew || state->uptime != span->uptime)
+        store_save_state(store);
     store->n_cpus = span->n_cpus;
     store->present = span->end;
 }
@@ -367,6 +396,7 @@ void store_add(Store *store, const Chunk *chunk, StoreMode mode) {
                      image_added,
                      frames,
                      TABLE_SET_OF(uint64_t)};
+    segment_writer_expect(*segment, chunk->frames.length, chunk->nodes.length);
     add_samples(&intake, *segment, bucket);
     name_writer_flush(store->names);
     account_for(store, placement.tier, &bucket->row, segment_writer_store(*segment, bucket));

@@ -50,6 +50,10 @@ typedef struct {
     bool lost_segments;         /* Some images may be unused. */
     bool may_shrink, shrinking; /* Space was freed for good; and is being given back. */
     bool worked;                /* Upkeep has done something since it last rested. */
+    /* Having found nothing to do, upkeep need not look again until one of these is reached. */
+    struct {
+        int64_t clock, hour, bytes_packed;
+    } rest_until;
 } Store;
 
 Store *store_new(Db *db, const StoreLimits *limits);
@@ -57,10 +61,14 @@ void store_free(Store *store);
 /* Frees the dictionaries of that tier and the coarser ones. They are read back when needed. */
 void store_forget_segments(Store *store, Tier finest);
 
+/* The stored state may lag behind the newest bucket, so call this before any is deleted. */
+void store_save_state(Store *store);
+
 /* The budgets of a new segment. */
 Placement store_placement(const Store *store, Tier tier);
 const TierUsage *store_tiers(Store *store);
 
+void store_expect(const Store *store, uint32_t n_frames);
 Naming store_naming(Store *store, FrameKey key);
 void store_add(Store *store, const Chunk *chunk, StoreMode mode);
 /* Makes summaries follow the new names of these images, whose keys are the table's rows. */

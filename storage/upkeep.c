@@ -21,6 +21,8 @@ enum {
     SUMMARY_MEMORY = 128 << 20,
 };
 
+#define LONGEST_REST MINUTE
+
 static void make_summary(Store *store, int64_t start, int64_t length, bool capped) {
     Db *db = store->db;
     store_forget_segments(store, TIER_10S); /* Reading them back costs less than the memory. */
@@ -71,6 +73,7 @@ static void delete_segment(Store *store, int64_t id) {
 static void delete_buckets(Store *store, int64_t segment, const GArray *rows, guint n_rows) {
     Db *db = store->db;
     int64_t bytes = 0;
+    store_save_state(store);
     for (guint i = 0; i < n_rows; i++) {
         int64_t id = bucket_row(rows, i)->id;
         bytes +=
@@ -178,7 +181,8 @@ static bool compact(Store *store) {
 }
 
 static int64_t usable_bytes(const Store *store) {
-    return store->limits->max_bytes - store->limits->max_bytes / HEADROOM_SHARE - WAL_BYTES;
+    return store->limits->max_bytes - store->limits->max_bytes / HEADROOM_SHARE -
+           wal_bytes(store->limits->max_bytes);
 }
 
 /* The hourly ones go first: they save the least. */
@@ -219,10 +223,11 @@ static bool shrink(Store *store, int64_t pages, int64_t free_pages, int64_t page
     bool many = free_pages > pages / TOLERATED_FREE_SHARE &&
                 (free_pages > TOLERATED_FREE_PAGES || store->may_shrink);
     store->may_shrink = false;
-    store->shrinking =
-        free_pages > 0 &&
-        (store->shrinking || many ||
-         (store->limits->enforced && pages * page_size > store->limits->max_bytes - 2 * WAL_BYTES));
+    store->shrinking = free_pages > 0 &&
+                       (store->shrinking || many ||
+                        (store->limits->enforced &&
+                         pages * page_size > store->limits->max_bytes -
+                                                 2 * (int64_t)wal_bytes(store->limits->max_bytes)));
     if (!store->shrinking)
         return false;
     db_run(store->db, "PRAGMA incremental_vacuum(1024)");
@@ -271,6 +276,25 @@ static bool merge_names(Store *store) {
     return true;
 }
 
+static void plan_rest(Store *store, int64_t used) {
+    /* Rows take more than their blobs. Near the cap, that leaves no rest at all. */
+    enum { ROOM_PER_PACKED_BYTE = 16, ROOM_KEPT = 1 << 20 };
+    int64_t length = LONGEST_REST;
+    for (Tier tier = 0; tier < N_TIERS && store->limits->enforced; tier++)
+        length = MIN(length, store->limits->retention[tier] / SLACK_SHARE / SLACK_SHARE);
+    store->rest_until.clock = store->state.clock + length;
+    store->rest_until.hour = store->present / HOUR;
+    store->rest_until.bytes_packed =
+        store->db->bytes_packed + (usable_bytes(store) - used - ROOM_KEPT) / ROOM_PER_PACKED_BYTE;
+}
+
+bool upkeep_is_due(const Store *store) {
+    return store->state.clock >= store->rest_until.clock ||
+           store->present / HOUR != store->rest_until.hour ||
+           store->db->bytes_packed >= store->rest_until.bytes_packed ||
+           name_writer_wants_merge(store->names, 1);
+}
+
 static bool do_one_step(Store *store, bool keep_names) {
     Db *db = store->db;
     int64_t pages = db_number(db, "PRAGMA page_count"),
@@ -287,11 +311,16 @@ static bool do_one_step(Store *store, bool keep_names) {
             if (expire(store, tier))
                 return true;
     }
-    return merge_names(store) || upkeep_summarize(store) ||
-           shrink(store, pages, free_pages, page_size);
+    if (merge_names(store) || upkeep_summarize(store) ||
+        shrink(store, pages, free_pages, page_size))
+        return true;
+    if (!keep_names)
+        plan_rest(store, used);
+    return false;
 }
 
 bool upkeep_step(Store *store, bool keep_names) {
+    store->rest_until.clock = 0;
     bool worked = !store->db->failure && do_one_step(store, keep_names);
     store->worked |= worked;
     return worked;

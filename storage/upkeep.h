@@ -7,6 +7,8 @@
 /* Makes a summary that is missing. */
 bool upkeep_summarize(Store *store);
 
+/* False if it is known, without reading the file, that a step would find nothing pressing. */
+bool upkeep_is_due(const Store *store);
 /* Whatever is most pressing. `keep_names` is for when chunks are waiting that may rely on names.
  */
 bool upkeep_step(Store *store, bool keep_names);

@@ -14,6 +14,7 @@ enum {
     MAX_BYTES_CHECKED = 32 << 20,
 };
 
+/* The last does not outlive the opening. */
 static const char *const suffixes[] = {"", "-wal", "-shm", "-journal"};
 
 static int take_lock(WritableFile *file, GError **error) {
@@ -59,28 +60,41 @@ static void check_kind(WritableFile *file, Db *db, bool has_wal) {
 
 /* A WAL of constant length needs no new blocks, so commits do not touch the file system's journal,
  * and retention can still free space on a full disk. */
-static void reserve_wal(Db *db) {
+static void reserve_wal(Db *db, int bytes) {
     sqlite3_file *wal = NULL;
     if (sqlite3_file_control(db->sqlite, "main", SQLITE_FCNTL_JOURNAL_POINTER, &wal) != SQLITE_OK ||
         !wal || !wal->pMethods)
         return;
-    wal->pMethods->xFileControl(wal, SQLITE_FCNTL_CHUNK_SIZE, &(int){WAL_BYTES});
-    wal->pMethods->xFileControl(wal, SQLITE_FCNTL_SIZE_HINT, &(sqlite3_int64){WAL_BYTES});
+    wal->pMethods->xFileControl(wal, SQLITE_FCNTL_CHUNK_SIZE, &(int){bytes});
+    wal->pMethods->xFileControl(wal, SQLITE_FCNTL_SIZE_HINT, &(sqlite3_int64){bytes});
     wal->pMethods->xFileControl(wal, SQLITE_FCNTL_CHUNK_SIZE, &(int){0});
 }
 
-static void start_wal(WritableFile *file, Db *db) {
+static void size_wal(WritableFile *file, Db *db) {
     enum { PAGES_SPARE = 24 };
+    g_autofree char *settings = g_strdup_printf(
+        "PRAGMA journal_size_limit = %d; PRAGMA wal_autocheckpoint = %d; SELECT 1 FROM state",
+        file->wal_bytes, file->wal_bytes / SCHEMA_PAGE_SIZE - PAGES_SPARE);
+    db_script(db, settings);
+    if (!db->failure && file->mode == STORE_HISTORY)
+        reserve_wal(db, file->wal_bytes);
+}
+
+static void start_wal(WritableFile *file, Db *db) {
     /* Readers without write access need the WAL and its index to be there, even when it is empty.
      */
     sqlite3_file_control(db->sqlite, "main", SQLITE_FCNTL_PERSIST_WAL, &(int){true});
-    g_autofree char *settings = g_strdup_printf(
-        "PRAGMA journal_mode = WAL; PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = %d;"
-        "PRAGMA wal_autocheckpoint = %d; SELECT 1 FROM state",
-        WAL_BYTES, WAL_BYTES / SCHEMA_PAGE_SIZE - PAGES_SPARE);
-    db_script(db, settings);
-    if (!db->failure && file->mode == STORE_HISTORY)
-        reserve_wal(db);
+    db_script(db, "PRAGMA journal_mode = WAL; PRAGMA secure_delete = OFF");
+    size_wal(file, db);
+}
+
+void writable_file_resize_wal(WritableFile *file, int bytes) {
+    bool changed = bytes != file->wal_bytes;
+    file->wal_bytes = bytes;
+    if (changed && file->db) {
+        size_wal(file, file->db);
+        db_forgive(file->db); /* The old length will do. */
+    }
 }
 
 int writable_file_open(WritableFile *file, GError **error) {
@@ -162,7 +176,7 @@ void writable_file_remove(WritableFile *file) {
 
 int64_t writable_file_bytes(const WritableFile *file) {
     int64_t bytes = 0;
-    for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(suffixes) - (file->db != NULL); i++) {
         g_autofree char *path = g_strconcat(file->path, suffixes[i], NULL);
         struct stat status;
         bytes += stat(path, &status) == 0 ? status.st_size : 0;

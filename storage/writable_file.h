@@ -4,13 +4,18 @@
 #include "storage/schema.h"
 #include "storage/writer.h"
 
-/* The WAL is made this long and cut back to it. It is checkpointed a little before it is full. */
-enum { WAL_BYTES = 256 << 10 };
+/* The WAL is made this long and cut back to it. It is checkpointed a little before it is full. Each
+ * checkpoint writes the same few pages again and syncs the disk, so it is long if there is room. */
+static inline int wal_bytes(int64_t max_bytes) {
+    enum { SHORTEST = 256 << 10, LONGEST = 1 << 20, SHARE_OF_CAP = 256 };
+    return max_bytes / SHARE_OF_CAP >= LONGEST ? LONGEST : SHORTEST;
+}
 
 typedef struct {
     char *path;
     StoreMode mode;
     int lock_fd;
+    int wal_bytes;
     bool created;    /* The path did not exist. */
     bool was_single; /* It used no WAL until now. */
     Db *db;          /* NULL unless it is ready for use. */
@@ -18,6 +23,7 @@ typedef struct {
 
 /* Takes the lock, unless it is held already, and connects. It may be tried again. */
 int writable_file_open(WritableFile *file, GError **error);
+void writable_file_resize_wal(WritableFile *file, int bytes);
 /* Renames the file and its WAL, so that the next open begins anew. Gives the new path. */
 int writable_file_set_aside(WritableFile *file, char **ret, GError **error);
 /* Moves the WAL's pages into the file. With `single`, it is left with no WAL beside it. */

@@ -99,7 +99,8 @@ static int commit(StoreWriter *writer, const Chunk *chunk, GError **error) {
 
 int store_writer_open(const char *path, StoreMode mode, StoreWriter **ret, GError **error) {
     g_autoptr(StoreWriter) writer = g_new0(StoreWriter, 1);
-    writer->file = (WritableFile){.path = g_strdup(path), .mode = mode, .lock_fd = -1};
+    writer->file = (WritableFile){
+        .path = g_strdup(path), .mode = mode, .lock_fd = -1, .wal_bytes = wal_bytes(0)};
     writer->limits.max_bytes = USUAL_MAX_BYTES;
     writer->limits.held_after = INT64_MAX;
     g_autoptr(GError) cause = NULL;
@@ -119,10 +120,21 @@ void store_writer_configure(StoreWriter *writer, const Config *config) {
         .max_bytes = config->max_size,
         .held_after = writer->limits.held_after,
     };
+    if (writer->file.mode == STORE_HISTORY)
+        writable_file_resize_wal(&writer->file, wal_bytes(config->max_size));
+    if (writer->store)
+        writer->store->rest_until.clock = 0;
 }
 
 void store_writer_hold(StoreWriter *writer, int64_t after) {
     writer->limits.held_after = after;
+    if (writer->store)
+        writer->store->rest_until.clock = 0;
+}
+
+void store_writer_expect(StoreWriter *writer, uint32_t n_frames) {
+    if (writer->store)
+        store_expect(writer->store, n_frames);
 }
 
 Naming store_writer_naming(StoreWriter *writer, uint64_t image_key, uint64_t offset) {
@@ -220,6 +232,8 @@ int store_writer_upkeep(StoreWriter *writer, GError **error) {
         return 0;
     if (writer->backlog.entries.length > 0 && drain_backlog(writer, 1))
         return 1;
+    if (writer->store && writer->backlog.entries.length == 0 && !upkeep_is_due(writer->store))
+        return 0;
     g_autoptr(GError) cause = NULL;
     int r = begin(writer, &cause);
     bool worked = r >= 0 && upkeep_step(writer->store, writer->backlog.entries.length > 0);

@@ -36,6 +36,8 @@ void store_writer_configure(StoreWriter *writer, const Config *config);
  * it. INT64_MAX, the default, holds none. */
 void store_writer_hold(StoreWriter *writer, int64_t after);
 
+/* Makes the next `n_frames` calls of store_writer_naming() cheaper. */
+void store_writer_expect(StoreWriter *writer, uint32_t n_frames);
 /* How well the store has this frame named. If that is NAMING_PENDING, the next chunk that has the
  * frame must name it; otherwise the chunk may leave it pending. The answer holds until the next
  * store_writer_add() returns or store_writer_upkeep() is called. Names go some time after their

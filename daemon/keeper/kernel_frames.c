@@ -104,35 +104,52 @@ static void renumber_stacks(Chunk *chunk, const uint32_t *new_frames, uint32_t u
     table_clear(&samples);
 }
 
+typedef struct {
+    uint64_t offset;
+    uint32_t image, number;
+} MovedFrame;
+
+/* Only the kernel's frames can merge, so the others need no index. */
+static uint32_t add_moved(Chunk *chunk, Table *moved, uint32_t image, uint64_t offset) {
+    uint32_t row = table_intern(moved, &(MovedFrame){offset, image, chunk->frames.length});
+    uint32_t number = table_at(moved, MovedFrame, row)->number;
+    if (number == chunk->frames.length)
+        table_append(&chunk->frames,
+                     &(ChunkFrame){.offset = offset, .image = image, .function_offset = offset}, 1);
+    return number;
+}
+
 /* Appends those that the store lacks to `unnamed`. */
 static void move_frames(Chunk *chunk, uint32_t kernel, KernelMap *map, bool hidden,
                         StoreWriter *store, GArray *unnamed) {
     Table frames = take_table(&chunk->frames);
+    Table moved = TABLE_OF(MovedFrame, number);
     g_autofree uint32_t *new_frames = g_new(uint32_t, frames.length);
     uint32_t unplaced = TABLE_NONE;
     for (uint32_t i = 0; i < frames.length; i++) {
         const ChunkFrame *frame = table_at(&frames, ChunkFrame, i);
         if (frame->image != kernel) {
-            new_frames[i] = table_intern(&chunk->frames, frame);
+            new_frames[i] = table_append(&chunk->frames, frame, 1);
             continue;
         }
         const KernelImage *image = kernel_map_find(map, frame->offset);
         if (!image) {
             uint32_t number = hidden ? add_image(chunk, KEY_HIDDEN, "[kernel]", "")
                                      : add_image(chunk, KEY_UNKNOWN, "[kernel code]", "");
-            new_frames[i] = unplaced = chunk_add_frame(chunk, number, 0);
+            new_frames[i] = unplaced = add_moved(chunk, &moved, number, 0);
             chunk_name_frame(chunk, unplaced, hidden ? NAMING_HIDDEN : NAMING_STRIPPED, 0, NULL, 0);
             continue;
         }
         uint64_t offset = frame->offset - image->origin;
-        new_frames[i] = chunk_add_frame(
-            chunk, add_image(chunk, image->key, image->path, image->build_id), offset);
+        new_frames[i] = add_moved(
+            chunk, &moved, add_image(chunk, image->key, image->path, image->build_id), offset);
         if (store_writer_naming(store, image->key, offset) < NAMING_SYMBOL)
             g_array_append_vals(unnamed, &(KernelFrame){frame->offset, image, new_frames[i]}, 1);
     }
     if (chunk->frames.length != frames.length)
         renumber_stacks(chunk, new_frames, unplaced);
     table_clear(&frames);
+    table_clear(&moved);
 }
 
 void kernel_frames_resolve(Chunk *chunk, KernelMap *map, StoreWriter *store) {

@@ -107,6 +107,7 @@ static int commit(Keeper *keeper, const Message *message, GError **error) {
     if (r < 0) {
         error_set(&failure, -r, "the sampler sent a malformed chunk");
     } else {
+        store_writer_expect(keeper->store, chunk->frames.length);
         kernel_frames_resolve(chunk, keeper->kernel, keeper->store);
         user_frames_name(keeper->user, chunk);
         r = store_writer_add(keeper->store, chunk, &failure);
@@ -159,9 +160,10 @@ static int handle(Keeper *keeper, const Message *message, GError **error) {
 }
 
 /* One small step. False if there was nothing to do. */
-static bool work_in_background(Keeper *keeper) {
-    user_frames_collect_fetched(keeper->user, 0);
-    if (keeper->amendments)
+static bool work_in_background(Keeper *keeper, bool was_called) {
+    if (was_called)
+        user_frames_collect_fetched(keeper->user, 0);
+    if (was_called && keeper->amendments)
         amend_service_step(keeper->amendments, keeper->store);
     if (!keeper->upkeep_due)
         return user_frames_revisit(keeper->user);
@@ -171,7 +173,7 @@ static bool work_in_background(Keeper *keeper) {
         log_warning("%s", error->message);
     keeper->upkeep_failing = r < 0;
     keeper->upkeep_due = r > 0;
-    return true;
+    return r > 0 || user_frames_revisit(keeper->user);
 }
 
 static void finish_fetches(Keeper *keeper) {
@@ -187,14 +189,15 @@ static void finish_fetches(Keeper *keeper) {
 
 static int run(Keeper *keeper, GError **error) {
     for (bool busy = false; !keeper->must_restart;) {
-        if (!busy)
-            sampler_link_wait(keeper->sampler, keeper->fetcher ? fetcher_fd(keeper->fetcher) : -1,
-                              keeper->amendments ? amend_service_fd(keeper->amendments) : -1);
+        bool was_called;
+        bool has_mail = sampler_link_wait(
+            keeper->sampler, !busy, keeper->fetcher ? fetcher_fd(keeper->fetcher) : -1,
+            keeper->amendments ? amend_service_fd(keeper->amendments) : -1, &was_called);
         Message message;
-        int r = sampler_link_receive(keeper->sampler, &message);
+        int r = has_mail ? sampler_link_receive(keeper->sampler, &message) : 0;
         if (r < 0)
             break;
-        busy = r > 0 || (keeper->store && work_in_background(keeper));
+        busy = r > 0 || (keeper->store && work_in_background(keeper, was_called));
         if (r > 0 && (r = handle(keeper, &message, error)) < 0)
             return r;
     }

@@ -47,11 +47,15 @@ static void keep(SamplerLink *link, Message message) {
     g_queue_push_tail(&link->waiting, g_memdup2(&message, sizeof(message)));
 }
 
-void sampler_link_wait(SamplerLink *link, int one_fd, int other_fd) {
+bool sampler_link_wait(SamplerLink *link, bool block, int one_fd, int other_fd, bool *ret_others) {
     struct pollfd watched[] = {
         {channel_fd(link->channel), POLLIN, 0}, {one_fd, POLLIN, 0}, {other_fd, POLLIN, 0}};
-    if (g_queue_is_empty(&link->waiting))
-        poll(watched, G_N_ELEMENTS(watched), -1);
+    *ret_others = false;
+    if (!g_queue_is_empty(&link->waiting))
+        return true;
+    poll(watched, G_N_ELEMENTS(watched), block ? -1 : 0);
+    *ret_others = watched[1].revents || watched[2].revents;
+    return watched[0].revents;
 }
 
 int sampler_link_receive(SamplerLink *link, Message *ret) {

@@ -11,8 +11,9 @@ SamplerLink *sampler_link_new(int socket_fd);
 void sampler_link_free(SamplerLink *link);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(SamplerLink, sampler_link_free)
 
-/* Waits until there is a message, or one of the two other descriptors (or -1) has input. */
-void sampler_link_wait(SamplerLink *link, int one_fd, int other_fd);
+/* Whether there may be a message, and whether one of the two other descriptors (or -1) has input.
+ * With `block`, waits until either is so. */
+bool sampler_link_wait(SamplerLink *link, bool block, int one_fd, int other_fd, bool *ret_others);
 /* As channel_receive() with no waiting, but the data lasts until this function is next called. */
 int sampler_link_receive(SamplerLink *link, Message *ret);
 /* False if the sampler is gone. */

@@ -12,13 +12,14 @@
 #define RETRY_POSTPONED (30 * SECOND)
 #define FIRST_SEARCH (5 * MINUTE)
 #define RAREST_SEARCH HOUR
-#define BETWEEN_SCANS MINUTE
+#define BETWEEN_SCANS (5 * MINUTE)
 enum { MAX_IMAGES = 4096, MAX_COMPLAINTS_AN_HOUR = 20 };
 
 /* Times are monotonic. */
 typedef struct {
     uint64_t key;
     bool mapped;
+    bool indexed; /* The worker has been asked about it. */
     bool has_debug_info, unsettled, afresh, complained;
     bool postponed;   /* Some of its stored frames await their lines. */
     int64_t retry_at; /* If its file could not be opened. */
@@ -182,6 +183,7 @@ static NamerImage describe_image(const Image *image, const Chunk *chunk, uint32_
 
 static void note_findings(UserFrames *frames, Image *image, unsigned findings) {
     image->afresh = false;
+    image->indexed = true;
     image->has_debug_info = findings & FOUND_DEBUG_INFO;
     image->unsettled |= (findings & FOUND_UNSETTLED) != 0;
     image->postponed |= (findings & FOUND_POSTPONED) != 0;
@@ -215,10 +217,23 @@ static GPtrArray *frames_lacking(UserFrames *frames, const Chunk *chunk) {
     return lists;
 }
 
+/* A round trip costs more than naming a few frames, so one serves all the images that it can. */
+static void recall(UserFrames *frames, Chunk *chunk, const GPtrArray *lists) {
+    g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+    for (uint32_t i = 0; i < lists->len; i++) {
+        const GArray *list = lists->pdata[i];
+        const Image *image = list ? image_for(frames, chunk_image(chunk, i)->key) : NULL;
+        if (image && image->indexed && !image->afresh)
+            g_array_append_vals(all, list->data, list->len);
+    }
+    namer_recall(frames->namer, chunk, (const uint32_t *)(void *)all->data, all->len);
+}
+
 void user_frames_name(UserFrames *frames, Chunk *chunk) {
     if (g_hash_table_size(frames->images) > MAX_IMAGES)
         g_hash_table_foreach_remove(frames->images, is_dispensable, NULL);
     g_autoptr(GPtrArray) lists = frames_lacking(frames, chunk);
+    recall(frames, chunk, lists);
     for (uint32_t i = 0; i < chunk->images.length; i++) {
         if (chunk_image(chunk, i)->kind != IMAGE_NATIVE)
             continue;
@@ -227,7 +242,7 @@ void user_frames_name(UserFrames *frames, Chunk *chunk) {
         if (image->postponed)
             queue_revisit(frames, image, RETRY_POSTPONED);
         const GArray *list = lists->pdata[i];
-        if (!list)
+        if (!list || chunk_frame(chunk, g_array_index(list, uint32_t, 0))->naming != NAMING_PENDING)
             continue;
         NamerImage named = describe_image(image, chunk, i);
         note_findings(

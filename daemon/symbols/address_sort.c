@@ -11,8 +11,8 @@ static uint64_t key_of(const char *element) {
     return key;
 }
 
-void address_sort(GArray *array) {
-    size_t size = g_array_get_element_size(array), total = size * array->len;
+static inline __attribute__((always_inline)) void sort(GArray *array, size_t size) {
+    size_t total = size * array->len;
     uint64_t varying = 0, descents = 0;
     for (size_t at = size; at < total; at += size) {
         uint64_t before = key_of(array->data + at - size), key = key_of(array->data + at);
@@ -41,4 +41,15 @@ void address_sort(GArray *array) {
     }
     if (from != array->data)
         memcpy(array->data, from, total);
+}
+
+/* Elements of a known size are moved without a call. */
+void address_sort(GArray *array) {
+    size_t size = g_array_get_element_size(array);
+    if (size == 16)
+        sort(array, 16);
+    else if (size == 24)
+        sort(array, 24);
+    else
+        sort(array, size);
 }

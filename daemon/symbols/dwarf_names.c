@@ -13,6 +13,7 @@ enum {
     MAX_INDEXED_WHOLE = 32 << 20, /* Bytes of decompressed sections. */
     PARSED_BETWEEN_FORGETS = 1 << 20,
     REST_PER_RELOAD = 500, /* Times as long as loading took. */
+    MOST_DOUBLINGS = 4, /* Of that rest, since each load finds fewer and colder units to index. */
 };
 
 typedef struct {
@@ -31,6 +32,7 @@ typedef struct {
     DebugInfo *info;
     size_t parsed;
     int64_t load_cost, reload_after;
+    int n_loads;
     bool unusable, missed; /* For good; for this request. */
 
     GArray *units;
@@ -42,8 +44,10 @@ typedef struct {
 static GList *all_sources;
 
 static void unload(DwarfNames *names) {
-    if (names->info)
-        names->reload_after = clock_now(CLOCK_MONOTONIC) + names->load_cost * REST_PER_RELOAD;
+    if (names->info) {
+        int64_t rest = names->load_cost * REST_PER_RELOAD << MIN(names->n_loads++, MOST_DOUBLINGS);
+        names->reload_after = clock_now(CLOCK_MONOTONIC) + rest;
+    }
     g_clear_pointer(&names->file, elf_file_free);
     g_clear_pointer(&names->info, debug_info_free);
 }
@@ -185,6 +189,7 @@ static void settle(NameSource *source, Inquiry *inquiry) {
             if (!g_array_index(names->units, Unit, i).is_indexed)
                 index_unit(names, inquiry, &g_array_index(names->units, Unit, i));
         line_index_seal(names->lines);
+        source->self_contained = true;
     }
     unload(names);
 }
@@ -214,12 +219,12 @@ NameSource *dwarf_names_new(Inquiry *inquiry, ElfFile *file, FileOrigin *origin)
         }
     }
     DwarfNames *names = g_new(DwarfNames, 1);
-    *names = (DwarfNames){.source = {describe, rest, settle, release},
+    *names = (DwarfNames){.source = {describe, rest, settle, release, false},
                           .n_users = 1,
                           .origin = *origin,
                           .file = file,
-                          .unit_ranges = packed_ranges_new(inquiry->request.long_lived),
-                          .lines = line_index_new(inquiry->request.long_lived)};
+                          .unit_ranges = packed_ranges_new(),
+                          .lines = line_index_new()};
     *origin = (FileOrigin){0};
     all_sources = g_list_prepend(all_sources, names);
     return &names->source;

@@ -190,6 +190,11 @@ int elf_file_read_section(const ElfFile *file, const char *name, size_t *budget,
 
 uint64_t elf_file_number(const ElfFile *file, const uint8_t *bytes, size_t size) {
     bool big_endian = file->header.e_ident[EI_DATA] == ELFDATA2MSB;
+    uint32_t word;
+    if (size == sizeof(word)) {
+        memcpy(&word, bytes, sizeof(word));
+        return big_endian ? GUINT32_FROM_BE(word) : GUINT32_FROM_LE(word);
+    }
     uint64_t number = 0;
     for (size_t i = 0; i < size; i++)
         number = number << 8 | bytes[big_endian ? i : size - 1 - i];

@@ -123,12 +123,13 @@ static void free_index(NameSource *source) {
     g_free(source);
 }
 
-NameSource *functions_index(GArray *functions, bool compress) {
+NameSource *functions_index(GArray *functions) {
     address_sort(functions);
     merge_aliases(functions);
     FunctionIndex *index = g_new(FunctionIndex, 1);
-    index->source = (NameSource){.describe = describe, .rest = rest, .free = free_index};
-    index->ranges = packed_ranges_new(compress);
+    index->source = (NameSource){
+        .describe = describe, .rest = rest, .free = free_index, .self_contained = true};
+    index->ranges = packed_ranges_new();
     add_without_overlaps(index->ranges, functions);
     index->run = packed_ranges_end_run(index->ranges);
     return &index->source;

@@ -34,7 +34,7 @@ void functions_from_unwind_tables(GArray *functions, const ElfFile *file);
 void functions_from_plt(GArray *functions, const ElfFile *file);
 
 /* Reorders the array. The result needs neither it nor the files. */
-NameSource *functions_index(GArray *functions, bool compress);
+NameSource *functions_index(GArray *functions);
 
 /* A symbol's address, or 0. */
 uint64_t elf_symbol_address(const ElfFile *file, const char *name);

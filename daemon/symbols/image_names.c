@@ -73,9 +73,21 @@ static bool is_damaged(const ElfFile *file) {
             !elf_strptr(elf_file_elf(file), names, 0));
 }
 
-static NameSource *index_functions(const Inquiry *inquiry, const ElfFile *image,
-                                   const ElfFile *debug_file) {
-    g_autoptr(GArray) functions = g_array_new(FALSE, FALSE, sizeof(Function));
+/* Room that is never touched costs nothing, and growing would copy the rest again and again. */
+static guint guess_n_functions(const ElfFile *file) {
+    enum { BYTES_PER_ENTRY = 24, MOST_GUESSED = 1 << 18 };
+    static const char *const tables[] = {".symtab", ".dynsym", ".eh_frame"};
+    uint64_t guess = 0;
+    GElf_Shdr header;
+    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
+        if (elf_file_section(file, tables[i], &header))
+            guess += header.sh_size / BYTES_PER_ENTRY;
+    return MIN(guess, MOST_GUESSED);
+}
+
+static NameSource *index_functions(const ElfFile *image, const ElfFile *debug_file) {
+    g_autoptr(GArray) functions = g_array_sized_new(FALSE, FALSE, sizeof(Function),
+                                                    guess_n_functions(image ? image : debug_file));
     g_autoptr(ElfFile) embedded = image && !debug_file ? debug_search_embedded(image) : NULL;
     const ElfFile *files[] = {image, debug_file, embedded};
     for (size_t i = 0; i < G_N_ELEMENTS(files); i++)
@@ -83,7 +95,7 @@ static NameSource *index_functions(const Inquiry *inquiry, const ElfFile *image,
             functions_from_symbols(functions, files[i]);
     functions_from_plt(functions, image ? image : debug_file);
     functions_from_unwind_tables(functions, image ? image : debug_file);
-    return functions_index(functions, inquiry->request.long_lived);
+    return functions_index(functions);
 }
 
 int image_names_load(Inquiry *inquiry, ImageNames **ret) {
@@ -105,7 +117,7 @@ int image_names_load(Inquiry *inquiry, ImageNames **ret) {
     names->segments = inquiry->is_kernel ? kernel_segments(debug_file ? debug_file : image)
                       : image            ? g_array_ref(elf_file_segments(image))
                                          : segments_as_linked(debug_file);
-    names->sources[names->n_sources++] = index_functions(inquiry, image, debug_file);
+    names->sources[names->n_sources++] = index_functions(image, debug_file);
     NameSource *go = image && elf_file_is_go(image)
                          ? go_names_new(inquiry_reopen(inquiry, &image_origin))
                          : NULL;
@@ -173,16 +185,17 @@ typedef struct {
     uint32_t frame;
 } OrderedFrame;
 
-static GArray *frames_in_order(const Chunk *chunk) {
-    GArray *order = g_array_sized_new(FALSE, FALSE, sizeof(OrderedFrame), chunk->frames.length);
-    for (uint32_t i = 0; i < chunk->frames.length; i++)
+static GArray *frames_in_order(const Chunk *chunk, uint32_t first, uint32_t end) {
+    GArray *order = g_array_sized_new(FALSE, FALSE, sizeof(OrderedFrame), end - first);
+    for (uint32_t i = first; i < end; i++)
         g_array_append_vals(order, &(OrderedFrame){chunk_frame(chunk, i)->offset, i}, 1);
     address_sort(order);
     return order;
 }
 
-static unsigned name_frames(ImageNames *names, Inquiry *inquiry, Chunk *chunk, Place *place) {
-    g_autoptr(GArray) order = frames_in_order(chunk);
+static unsigned name_frames(ImageNames *names, Inquiry *inquiry, Chunk *chunk, uint32_t first,
+                            uint32_t end, Place *place) {
+    g_autoptr(GArray) order = frames_in_order(chunk, first, end);
     g_auto(FrameWriter) writer = frame_writer_new(chunk);
     unsigned findings = names->has_debug_info ? FOUND_DEBUG_INFO : 0;
     for (guint i = 0; i < order->len; i++) {
@@ -202,7 +215,7 @@ unsigned image_names_describe(ImageNames *names, Inquiry *inquiry, Chunk *chunk)
     Place place = {.calls = calls};
     unsigned findings = 0;
     if (!names->needs_proof || frames_agree(names, inquiry, chunk, &place)) {
-        findings = name_frames(names, inquiry, chunk, &place);
+        findings = name_frames(names, inquiry, chunk, 0, chunk->frames.length, &place);
     } else {
         inquiry_refuse(
             inquiry, "the functions in the file found for it are not where the profiled ones were");
@@ -211,6 +224,18 @@ unsigned image_names_describe(ImageNames *names, Inquiry *inquiry, Chunk *chunk)
     }
     rest(names);
     return findings | (names->unsettled ? FOUND_UNSETTLED : 0);
+}
+
+bool image_names_recall(ImageNames *names, Chunk *chunk, uint32_t first, uint32_t end) {
+    bool can = names->has_image;
+    for (unsigned i = 0; i < names->n_sources; i++)
+        can &= names->sources[i]->self_contained;
+    if (!can)
+        return false;
+    g_autoptr(GArray) calls = g_array_new(FALSE, FALSE, sizeof(PlaceCall));
+    name_frames(names, NULL, chunk, first, end, &(Place){.calls = calls});
+    rest(names);
+    return true;
 }
 
 void image_names_settle(ImageNames *names, Inquiry *inquiry) {

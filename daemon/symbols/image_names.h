@@ -13,6 +13,8 @@ void image_names_free(ImageNames *names);
 
 /* Names every frame of the chunk, and returns NamesFindings. */
 unsigned image_names_describe(ImageNames *names, Inquiry *inquiry, Chunk *chunk);
+/* The same for a run of the chunk's frames, if that needs no file. */
+bool image_names_recall(ImageNames *names, Chunk *chunk, uint32_t first, uint32_t end);
 void image_names_settle(ImageNames *names, Inquiry *inquiry);
 
 /* As of the last call. */

@@ -198,7 +198,7 @@ static void check_modules(KernelMap *map) {
 
 static NameSource *index_functions(const Kallsyms *symbols, const char *owner) {
     GArray *functions = g_hash_table_lookup(symbols->owners, owner);
-    NameSource *index = functions ? functions_index(functions, true) : NULL;
+    NameSource *index = functions ? functions_index(functions) : NULL;
     if (index)
         index->rest(index, &(bool){false});
     return index;

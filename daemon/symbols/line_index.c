@@ -40,9 +40,9 @@ typedef struct {
     GString *scratch;
 } UnitReader;
 
-LineIndex *line_index_new(bool compress) {
+LineIndex *line_index_new(void) {
     LineIndex *index = g_new(LineIndex, 1);
-    *index = (LineIndex){packed_ranges_new(compress), g_array_new(FALSE, FALSE, sizeof(Call)),
+    *index = (LineIndex){packed_ranges_new(), g_array_new(FALSE, FALSE, sizeof(Call)),
                          g_string_new_len("", 1), string_pool_new(),
                          g_array_new(FALSE, TRUE, sizeof(Text))};
     g_array_set_size(index->known_offsets, 1);

@@ -11,7 +11,7 @@ typedef struct {
     uint32_t first_call;
 } IndexedUnit;
 
-LineIndex *line_index_new(bool compress);
+LineIndex *line_index_new(void);
 void line_index_free(LineIndex *index);
 
 /* `unit` has the line table and `tree` the functions: the same, unless the unit is split. */

@@ -31,4 +31,5 @@ struct NameSource {
     /* Lets go of all but the index. May be NULL if it never holds more. */
     void (*settle)(NameSource *source, Inquiry *inquiry);
     void (*free)(NameSource *source);
+    bool self_contained; /* Its index has all that its files have. */
 };

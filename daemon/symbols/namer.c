@@ -16,6 +16,7 @@ enum {
     MAX_REPLY = 256 << 20,
     FRAMES_PER_REQUEST = 32 << 10,
     MAX_MESSAGES_PER_REQUEST = 1 << 20,
+    PROMPT_MILLISECONDS = 100, /* Until then, it is not worth asking whether the worker is busy. */
     MAX_EXTENSIONS = 3,
     BUSY_ONE_PART_IN = 20,
     MAX_FAULTS = 4096,
@@ -152,6 +153,11 @@ static int64_t worker_cpu_time(const Namer *namer) {
 
 /* A worker that is busy, on a slow or loaded machine, is given its time several times over. */
 static int receive(Namer *namer, Exchange *exchange, Message *ret) {
+    int64_t began = clock_now(CLOCK_MONOTONIC);
+    int prompt = channel_receive(namer->worker.channel, PROMPT_MILLISECONDS, ret);
+    exchange->waited += clock_now(CLOCK_MONOTONIC) - began;
+    if (prompt != 0)
+        return prompt;
     for (int64_t whole = namer->pace->patience[exchange->stage];; exchange->waited = 0) {
         int64_t before = clock_now(CLOCK_MONOTONIC), cpu_before = worker_cpu_time(namer);
         int timeout = MAX(whole - exchange->waited, 0) / MILLISECOND;
@@ -175,6 +181,8 @@ static int await_reply(Namer *namer, const NamerImage *image, Exchange *exchange
             exchange->findings = message.id;
             return chunk_decode(message.data, message.size, &exchange->reply) < 0 ? -EPIPE : 0;
         }
+        if (!image)
+            return -EPIPE;
         if (message.type == NAMES_STAGE && message.id > exchange->stage &&
             message.id <= STAGE_DWARF) {
             exchange->stage = message.id;
@@ -232,8 +240,8 @@ static int send_request(Namer *namer, NamesMessage type, const NamerImage *image
                         NamesStage last_stage, GBytes *question) {
     NamesRequest request = namer->pace->request;
     request.last_stage = last_stage;
-    request.afresh = image->afresh;
-    request.has_image = image->can_open;
+    request.afresh = image && image->afresh;
+    request.has_image = image && image->can_open;
     g_autoptr(GByteArray) bytes = g_byte_array_new();
     g_byte_array_append(bytes, (const void *)&request, sizeof(request));
     g_byte_array_append(bytes, g_bytes_get_data(question, NULL), g_bytes_get_size(question));
@@ -281,10 +289,12 @@ static StringId copy_text(Chunk *chunk, const Chunk *reply, StringId *copies, St
     return copies[id];
 }
 
-static void copy_names(Chunk *chunk, const uint32_t *frames, const Chunk *reply) {
+static void copy_names(Chunk *chunk, const uint32_t *frames, const Chunk *reply, bool may_pass) {
     g_autofree StringId *copies = g_new0(StringId, string_pool_length(reply->strings));
     for (uint32_t i = 0; i < reply->frames.length; i++) {
         const ChunkFrame *named = chunk_frame(reply, i);
+        if (may_pass && named->naming == NAMING_PENDING)
+            continue;
         ChunkSource sources[FRAME_MAX_SOURCES];
         uint32_t n_sources = named->naming >= NAMING_SYMBOL ? named->n_sources : 0;
         n_sources = MIN(n_sources, FRAME_MAX_SOURCES);
@@ -302,18 +312,40 @@ static void copy_names(Chunk *chunk, const uint32_t *frames, const Chunk *reply)
     }
 }
 
-static unsigned describe_batch(Namer *namer, const NamerImage *image, Chunk *chunk,
-                               const uint32_t *frames, uint32_t n_frames) {
+static void add_to_question(Chunk *question, uint32_t image, const ChunkFrame *frame) {
+    table_append(&question->frames,
+                 &(ChunkFrame){frame->offset, image, frame->naming, frame->function_offset, 0, 0},
+                 1);
+}
+
+void namer_recall(Namer *namer, Chunk *chunk, const uint32_t *frames, uint32_t n_frames) {
+    if (!namer->worker.channel || n_frames == 0 || n_frames > FRAMES_PER_REQUEST)
+        return;
     g_autoptr(Chunk) question = chunk_new();
     for (uint32_t i = 0; i < n_frames; i++) {
         const ChunkFrame *frame = chunk_frame(chunk, frames[i]);
-        chunk_name_frame(question, chunk_add_frame(question, 0, frame->offset), frame->naming,
-                         frame->function_offset, NULL, 0);
+        ChunkImage image = {.key = chunk_image(chunk, frame->image)->key};
+        add_to_question(question, table_intern(&question->images, &image), frame);
     }
+    g_autoptr(GBytes) encoded = chunk_encode(question);
+    Exchange exchange = {.stage = STAGE_IMAGE};
+    if (send_request(namer, NAMES_RECALL, NULL, STAGE_NONE, encoded) >= 0 &&
+        await_reply(namer, NULL, &exchange) >= 0 && exchange.reply->frames.length == n_frames)
+        copy_names(chunk, frames, exchange.reply, true);
+    else
+        helper_stop(&namer->worker, 0);
+    chunk_free(exchange.reply);
+}
+
+static unsigned describe_batch(Namer *namer, const NamerImage *image, Chunk *chunk,
+                               const uint32_t *frames, uint32_t n_frames) {
+    g_autoptr(Chunk) question = chunk_new();
+    for (uint32_t i = 0; i < n_frames; i++)
+        add_to_question(question, 0, chunk_frame(chunk, frames[i]));
     unsigned findings;
     g_autoptr(Chunk) reply = ask(namer, NAMES_DESCRIBE, image, question, &findings);
     if (reply) {
-        copy_names(chunk, frames, reply);
+        copy_names(chunk, frames, reply, false);
         return findings;
     }
     const Fault *fault = find_fault(namer, image->key);

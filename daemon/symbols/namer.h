@@ -41,7 +41,10 @@ void namer_shed(Namer *namer);
 /* Gives a Naming to each of these frames of the image, and returns NamesFindings. */
 unsigned namer_describe(Namer *namer, const NamerImage *image, Chunk *chunk, const uint32_t *frames,
                         uint32_t n_frames);
-/* As that, for all the frames of a chunk that has one image. */
+/* Names, in one request, those of these frames whose images the worker has fully indexed. The
+ * others stay pending. Each image's frames come together. */
+void namer_recall(Namer *namer, Chunk *chunk, const uint32_t *frames, uint32_t n_frames);
+/* As namer_describe(), for all the frames of a chunk that has one image. */
 unsigned namer_describe_all(Namer *namer, const NamerImage *image, Chunk *chunk);
 bool namer_finds_debug_info(Namer *namer, const NamerImage *image);
 void namer_settle(Namer *namer, const NamerImage *image);

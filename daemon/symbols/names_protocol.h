@@ -10,6 +10,9 @@ typedef enum {
 
     /* Name the chunk's frames. Those that come with a function_offset vouch for a file. */
     NAMES_DESCRIBE = 1,
+    /* The same for any number of images, with each one's frames together. Frames stay pending
+     * unless the worker can name them fully from its indexes, so it asks for nothing. */
+    NAMES_RECALL,
     /* Only say whether the image has a debug file by now. */
     NAMES_SEARCH,
     /* Let go of the image's files, and of the memory that their contents take. */

@@ -12,9 +12,10 @@ enum {
     MAX_IMAGES = 1024,
     MAX_UNSETTLED = 128,   /* Each holds a few descriptors. */
     KEEP_PER_COST = 10000, /* An index that took 1 ms to make is worth 10 s of age. */
+    SPARE_KEEPS = 10,      /* While there is room, it is kept for this many times as long. */
     BUSY_BUDGETS = 4,
 };
-#define UNUSED_FOR_GOOD HOUR
+#define BETWEEN_SWEEPS (30 * SECOND)
 #define TRIM_AFTER (2 * MILLISECOND)
 
 typedef struct {
@@ -30,6 +31,13 @@ static void entry_free(gpointer data) {
 
 static int64_t worth(const Entry *entry) {
     return entry->last_used + MIN(entry->cost, SECOND) * KEEP_PER_COST;
+}
+
+/* Without this, a host that keeps building programs would always have the whole budget filled. */
+static gboolean is_stale(gpointer key, gpointer value, gpointer now) {
+    const Entry *entry = value;
+    int64_t keep = MIN((worth(entry) - entry->last_used) * SPARE_KEEPS, 3 * HOUR);
+    return *(const int64_t *)now - entry->last_used > MINUTE + keep;
 }
 
 typedef struct {
@@ -57,10 +65,7 @@ static Holdings holdings_beside(GHashTable *images, const Entry *in_use) {
 static void evict(GHashTable *images, uint64_t budget, const Entry *in_use) {
     int64_t now = clock_now(CLOCK_MONOTONIC);
     for (Holdings held; (held = holdings_beside(images, in_use)).least;) {
-        int64_t overdue = now - worth(held.least);
-        uint64_t limit = overdue > UNUSED_FOR_GOOD ? 0
-                         : overdue > 0             ? budget
-                                                   : BUSY_BUDGETS * budget;
+        uint64_t limit = now > worth(held.least) ? budget : BUSY_BUDGETS * budget;
         if (held.bytes <= limit && held.n_unsettled <= MAX_UNSETTLED &&
             g_hash_table_size(images) <= MAX_IMAGES)
             return;
@@ -95,6 +100,17 @@ static unsigned describe(GHashTable *images, Inquiry *inquiry, Chunk *chunk) {
     return findings;
 }
 
+static void recall(GHashTable *images, Chunk *chunk) {
+    for (uint32_t first = 0, end = 0; first < chunk->frames.length; first = end) {
+        uint32_t image = chunk_frame(chunk, first)->image;
+        while (end < chunk->frames.length && chunk_frame(chunk, end)->image == image)
+            end++;
+        Entry *entry = g_hash_table_lookup(images, &chunk_image(chunk, image)->key);
+        if (entry && image_names_recall(entry->names, chunk, first, end))
+            entry->last_used = clock_now(CLOCK_MONOTONIC);
+    }
+}
+
 static void settle(GHashTable *images, Inquiry *inquiry, uint64_t key) {
     Entry *entry = g_hash_table_lookup(images, &key);
     if (!entry)
@@ -119,7 +135,7 @@ static int serve(GHashTable *images, Inquiry *inquiry, const Message *message) {
     Cursor body = {message->data, message->size};
     g_autoptr(Chunk) chunk = NULL;
     if (!cursor_read(&body, &inquiry->request) || chunk_decode(body.at, body.left, &chunk) < 0 ||
-        chunk->images.length != 1)
+        chunk->images.length == 0)
         return -EBADMSG;
     const ChunkImage *image = chunk_image(chunk, 0);
     inquiry->path = chunk_text(chunk, image->path);
@@ -129,6 +145,8 @@ static int serve(GHashTable *images, Inquiry *inquiry, const Message *message) {
     uint32_t findings = 0;
     if (message->type == NAMES_DESCRIBE)
         findings = describe(images, inquiry, chunk);
+    else if (message->type == NAMES_RECALL)
+        recall(images, chunk);
     else if (message->type == NAMES_SEARCH)
         findings = image_has_debug_info(inquiry) ? FOUND_DEBUG_INFO : 0;
     else if (message->type == NAMES_SETTLE)
@@ -146,6 +164,7 @@ int names_serve(Channel *channel) {
     g_autoptr(GHashTable) images =
         g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, entry_free);
     Message message;
+    int64_t sweep_at = 0;
     while (channel_receive(channel, -1, &message) > 0) {
         Inquiry inquiry = {.channel = channel,
                            .started = clock_now(CLOCK_THREAD_CPUTIME_ID),
@@ -153,9 +172,17 @@ int names_serve(Channel *channel) {
         int r = serve(images, &inquiry, &message);
         if (r < 0)
             return r == -EPIPE ? 0 : r;
+        if (!inquiry.request.long_lived)
+            continue;
+        int64_t now = clock_now(CLOCK_MONOTONIC);
+        bool swept = false;
+        if (now >= sweep_at) {
+            swept = g_hash_table_foreach_remove(images, is_stale, &now) > 0;
+            sweep_at = now + BETWEEN_SWEEPS;
+        }
         /* Only long work leaves enough behind to be worth handing back. */
-        if (inquiry.request.long_lived &&
-            (message.type == NAMES_SETTLE ||
+        if (swept || message.type == NAMES_SETTLE ||
+            (message.type != NAMES_RECALL &&
              clock_now(CLOCK_THREAD_CPUTIME_ID) - inquiry.started > TRIM_AFTER))
             malloc_trim(0);
     }

@@ -1,7 +1,6 @@
-/* Address ranges, each with a few bytes of payload, kept in small compressed blocks. Symbol tables
- * and line tables are held for as long as the daemon runs but read only when a frame is new, so a
- * few microseconds for each lookup save most of the memory. Not thread-safe, even across objects.
- */
+/* Address ranges, each with a few bytes of payload, kept in small blocks in which neighbours share
+ * their beginnings. Symbol tables and line tables are held for as long as the daemon runs but read
+ * only when a frame is new, so a short scan for each lookup saves most of the memory. */
 #pragma once
 
 #include <glib.h>
@@ -20,7 +19,7 @@ typedef struct {
     Cursor payload; /* Valid until the next call on the same object. */
 } PackedRange;
 
-PackedRanges *packed_ranges_new(bool compress);
+PackedRanges *packed_ranges_new(void);
 void packed_ranges_free(PackedRanges *ranges);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PackedRanges, packed_ranges_free)
 
@@ -29,7 +28,7 @@ void packed_ranges_add(PackedRanges *ranges, uint64_t start, uint64_t end, const
                        size_t size);
 PackedRun packed_ranges_end_run(PackedRanges *ranges);
 
-/* Fastest when addresses come in order. */
+/* Between runs. Fastest when addresses come in order. */
 bool packed_ranges_find(PackedRanges *ranges, PackedRun run, uint64_t address, PackedRange *ret);
 
 /* Frees the working buffers, between runs. Returns the memory that is still held. */

@@ -39,7 +39,7 @@ static void settles_aliases_nesting_and_gaps(void **state) {
     };
     g_autoptr(GArray) functions = g_array_new(FALSE, FALSE, sizeof(Function));
     g_array_append_vals(functions, all, G_N_ELEMENTS(all));
-    NameSource *index = functions_index(functions, true);
+    NameSource *index = functions_index(functions);
     static const struct {
         uint64_t address;
         const char *expected;
@@ -66,21 +66,19 @@ static void finds_each_of_many_in_any_order(void **state) {
                              g_rand_int_range(random, 1, SPACING), RANK_LOCAL, false};
         g_array_append_val(functions, function);
     }
-    for (int compress = 0; compress < 2; compress++) {
-        g_autoptr(GArray) copy = g_array_copy(functions);
-        NameSource *index = functions_index(copy, compress);
-        for (guint i = 0; i < COUNT; i += 3) {
-            const Function *function = &g_array_index(functions, Function, i);
-            g_autofree char *expected =
-                g_strdup_printf("%s@%" G_GUINT64_FORMAT, function->name, function->start);
-            expect_at(index, function->start + function->size - 1, expected);
-            expect_at(index, function->start + function->size, "");
-            expect_at(index, function->start, expected);
-            if (i % 100 == 0)
-                index->rest(index, &(bool){false});
-        }
-        index->free(index);
+    g_autoptr(GArray) copy = g_array_copy(functions);
+    NameSource *index = functions_index(copy);
+    for (guint i = 0; i < COUNT; i += 3) {
+        const Function *function = &g_array_index(functions, Function, i);
+        g_autofree char *expected =
+            g_strdup_printf("%s@%" G_GUINT64_FORMAT, function->name, function->start);
+        expect_at(index, function->start + function->size - 1, expected);
+        expect_at(index, function->start + function->size, "");
+        expect_at(index, function->start, expected);
+        if (i % 100 == 0)
+            index->rest(index, &(bool){false});
     }
+    index->free(index);
 }
 
 int main(void) {
