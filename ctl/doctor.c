@@ -32,6 +32,9 @@ static bool check_status(json_t *checks, const json_t *status) {
     if (*text_of(status, "capture_reason"))
         doctor_add_check(checks, "capture", "Stacks over 64K are cut until that is mended.",
                          "not BPF: %s", text_of(status, "capture_reason"));
+    if (*text_of(status, "missing_capabilities"))
+        doctor_add_check(checks, "privileges", "Start profd with them, as its systemd unit does.",
+                         "profd lacks %s", text_of(status, "missing_capabilities"));
     const char *failure = text_of(json_object_get(status, "storage"), "error");
     if (*failure)
         doctor_add_check(checks, "history", "Make room on its disk; profd recovers by itself.",

@@ -66,6 +66,8 @@ static void add_sampling(Report *report, const json_t *status) {
              *text(status, "cgroup") ? text(status, "cgroup") : "every process");
     const char *reason = text(status, "capture_reason");
     add_line(report, "Capture:", *reason ? "%s (%s)" : "%s%s", text(status, "capture"), reason);
+    if (*text(status, "missing_capabilities"))
+        add_line(report, "Lacks:", "%s", text(status, "missing_capabilities"));
 
     const json_t *counters = json_object_get(status, "counters"),
                  *cost = json_object_get(status, "cost");
