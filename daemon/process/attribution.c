@@ -212,10 +212,11 @@ Attribution *attributions_of_cgroup(Attributions *attributions, uint64_t cgroup_
     return of_text(attributions, g_hash_table_lookup(attributions->cgroup_paths, &cgroup_id));
 }
 
-/* The file is read directly: other sources of accounts may be on the network. */
+/* The file is read directly: other sources of accounts may be on the network. In a container,
+ * the numbers are the host's, and so is the first process. */
 static char *look_up_user(uint32_t uid) {
     char *name = NULL;
-    FILE *file = fopen("/etc/passwd", "re");
+    FILE *file = fopen("/proc/1/root/etc/passwd", "re") ?: fopen("/etc/passwd", "re");
     for (const struct passwd *entry; file && !name && (entry = fgetpwent(file));)
         name = entry->pw_uid == uid ? g_strdup(entry->pw_name) : NULL;
     if (file)
