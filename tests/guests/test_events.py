@@ -27,7 +27,7 @@ def test_counting(guest):
     counts = {row["event"]: row["count"] for row in guest.read_json("counts.json")["rows"]}
     assert counts["kprobe:vfs_write"] == 500 and counts.get("cycles", 1) > 0
     assert "context-switches" in guest.sh("profctl stat -a --duration 1s 2>&1")
-    assert "sched" in guest.sh("profctl events")
+    assert "sched:sched_switch" in guest.sh("profctl events sched:")
 
 
 @pytest.mark.guests("amd64", "arm64")
@@ -47,3 +47,13 @@ def test_the_kernels_limit_on_the_rate_is_named(guest):
     with guest.setting("perf_event_max_sample_rate", 1000):
         done = guest.attempt("profctl record -F 5000 -- true")
     assert done.returncode != 0 and "perf_event_max_sample_rate" in done.stderr
+
+
+@pytest.mark.guests("amd64")
+def test_throttling_is_noted(guest):
+    """The limit is back up before the end, so only the kernel's own records can tell."""
+    limit = "/proc/sys/kernel/perf_event_max_sample_rate"
+    with guest.setting("perf_event_max_sample_rate", 5000):
+        assert "throttled" not in guest.sh("profctl record -F 99 -o calm.db -- spin 0.5 2>&1")
+        assert "throttled" in guest.sh(f"""profctl record -F 999 -o throttled.db -- \
+            sh -c 'echo 1 >{limit}; spin 1; echo 5000 >{limit}' 2>&1""")
