@@ -110,6 +110,53 @@ static int as_frequency(const char *text, void *field, GError **error) {
     return parse_frequency(text, field, error);
 }
 
+static bool take_auto(const char *text, int64_t *field) {
+    if (g_ascii_strcasecmp(text, "auto") != 0)
+        return false;
+    *field = CONFIG_AUTO;
+    return true;
+}
+
+static bool take_off(const char *text, int64_t *field) {
+    if (!is_one_of(text, (const char *[]){"off", "no", "none", NULL}))
+        return false;
+    *field = CONFIG_OFF;
+    return true;
+}
+
+static int as_own_frequency(const char *text, void *field, GError **error) {
+    return take_auto(text, field) ? 0 : parse_frequency(text, field, error);
+}
+
+static int as_cpu_budget(const char *text, void *field, GError **error) {
+    if (take_auto(text, field) || take_off(text, field))
+        return 0;
+    g_autofree char *number = g_strdelimit(g_strdup(text), ",", '.');
+    double percent = g_ascii_strtod(number, NULL);
+    if (!g_regex_match_simple("\\A\\d*\\.?\\d+ *%?\\z", number, G_REGEX_RAW, 0) ||
+        percent < 0.001 || percent > 100)
+        return fail(
+            error, EINVAL,
+            "'%s' is not a share of the machine from 0.001%% to 100%%, such as 0.5%%, or off",
+            text);
+    *(int64_t *)field = (int64_t)(percent * CONFIG_PERCENT + 0.5);
+    return 0;
+}
+
+static int as_memory_budget(const char *text, void *field, GError **error) {
+    enum { LEAST = 8 << 20 };
+    int64_t size;
+    if (take_auto(text, field) || take_off(text, field))
+        return 0;
+    if (parse_size(text, &size, error) < 0)
+        return -EINVAL;
+    if (size < LEAST)
+        return fail(error, EINVAL, "'%s' is less than the 8M that profd needs; off sets no budget",
+                    text);
+    *(int64_t *)field = size;
+    return 0;
+}
+
 #define AT(member) offsetof(Config, member)
 #define ANY 0, 0
 
@@ -127,7 +174,13 @@ const ConfigKey config_keys[] = {
     {"tls-key", "FILE", "The certificate's PEM key", "", as_text, AT(tls_key), ANY},
     {"allow-plain-http", "yes|no", "Listen beyond loopback without TLS", "no", as_switch,
      AT(allow_plain_http), ANY},
-    {"frequency", "HZ", "Samples a second on each CPU", "19", as_frequency, AT(frequency), ANY},
+    {"frequency", "HZ", "Samples a second on each CPU; auto is 19, with bursts", "auto",
+     as_own_frequency, AT(frequency), ANY},
+    {"cpu-budget", "PERCENT",
+     "The share of the machine near which the rate is lowered; auto is 0.5%", "auto", as_cpu_budget,
+     AT(cpu_budget), ANY},
+    {"memory-budget", "SIZE", "The memory near which caches are emptied; auto is 48M and the rings",
+     "auto", as_memory_budget, AT(memory_budget), ANY},
     {"stack-size", "SIZE", "The most that is copied of one stack", "256K", as_size, AT(stack_size),
      4 << 10, 1 << 20},
     {"cgroup", "PATH", "Sample only this cgroup v2 directory and those below it", "", as_text,
@@ -175,8 +228,14 @@ const ConfigKey config_keys[] = {
     {0},
 };
 
+static bool may_be_auto(const ConfigKey *key) {
+    return key->parse == as_own_frequency || key->parse == as_cpu_budget ||
+           key->parse == as_memory_budget;
+}
+
 static bool holds_number(const ConfigKey *key) {
-    return key->parse == as_duration || key->parse == as_size || key->parse == as_frequency;
+    return key->parse == as_duration || key->parse == as_size || key->parse == as_frequency ||
+           may_be_auto(key);
 }
 
 static bool holds_text(const ConfigKey *key) {
@@ -309,6 +368,16 @@ int config_load(Config *config, const char *path, GError **error) {
     return r;
 }
 
+static void append_number(GString *text, const ConfigKey *key, int64_t number) {
+    if (may_be_auto(key) && number <= CONFIG_OFF)
+        g_string_append(text, number == CONFIG_AUTO ? "auto" : "off");
+    else if (key->parse == as_cpu_budget)
+        g_string_append_printf(text, "%" PRId64 ".%04" PRId64, number / CONFIG_PERCENT,
+                               number % CONFIG_PERCENT);
+    else
+        g_string_append_printf(text, "%" PRId64, number / (key->parse == as_duration ? SECOND : 1));
+}
+
 char *config_to_text(const Config *config) {
     GString *text = g_string_new(NULL);
     for (const ConfigKey *key = config_keys; key->name; key++) {
@@ -320,9 +389,7 @@ char *config_to_text(const Config *config) {
         else if (key->parse == as_switch)
             g_string_append(text, *(const bool *)field ? "yes" : "no");
         else if (holds_number(key))
-            g_string_append_printf(text, "%" PRId64,
-                                   *(const int64_t *)field /
-                                       (key->parse == as_duration ? SECOND : 1));
+            append_number(text, key, *(const int64_t *)field);
         g_string_append_c(text, '\n');
     }
     return g_string_free(text, FALSE);

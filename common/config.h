@@ -7,13 +7,21 @@
 
 #define CONFIG_DEFAULT_PATH SYSCONFDIR "/profd.conf"
 
+enum {
+    CONFIG_AUTO = -1,
+    CONFIG_OFF = 0,
+    CONFIG_USUAL_FREQUENCY = 19,
+    CONFIG_PERCENT = 10000, /* Shares are in millionths. */
+};
+
 /* A text setting that is not set is NULL. Durations are nanoseconds and sizes bytes. */
 typedef struct {
     char *state_dir, *socket, *listen, *token_file;
     char *tls_cert, *tls_key;
     bool allow_plain_http;
 
-    int64_t frequency, stack_size;
+    int64_t frequency, cpu_budget, memory_budget; /* These may be CONFIG_AUTO. */
+    int64_t stack_size;
     char *cgroup, *capture;
     char *events; /* Always on beside CPU time, separated by commas. */
     char *pod_log_dir;

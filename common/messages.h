@@ -24,7 +24,8 @@ typedef enum {
      * passes over a chunk that it already has. */
     MESSAGE_CHUNK,
     /* From the keeper, with the chunk's id, once queries can see it (or it is in the backlog). The
-     * JSON object holds "number", the last committed chunk's, and becomes "storage" in status. */
+     * JSON object holds "number", the last committed chunk's, and becomes "storage" in status,
+     * without "worker_pid" and "idle_address" (see KeeperFacts). */
     MESSAGE_COMMITTED,
     /* From the keeper: an OpenRequest, then a NUL-terminated path. Always answered, within a few
      * seconds, by MESSAGE_OPENED with the same id. Answers may come out of order. */
@@ -46,7 +47,9 @@ typedef enum {
      *   status    -> {"version", "pid", "state": "sampling"|"paused", "started", "capture":
      *             "bpf"|"perf", "capture_reason"?, "frequency", "events": [], "cpus", "cgroup"?,
      *             "until"? (when a timed pause or set ends), "counters": {"samples", "lost", "cut",
-     *             "lost_records"}, "cost": {"cpu_ns", "memory_bytes"} (all of profd's processes),
+     *             "lost_records", "bursts", "slowdowns", "sheddings"}, "rate"?: "usual"|"burst"|
+     *             "slowed", "budgets"?: {"cpu_percent", "memory_bytes", "bursts"},
+     *             "cost": {"cpu_ns", "memory_bytes"} (all of profd's processes),
      *             "controls": [{"time", "command", "by"}], "storage": the keeper's object}
      *   pause, resume, reload, set
      *             With "by" (the caller, for the log), "duration"? and, for set, "key" and "value".

@@ -45,6 +45,23 @@ static void add_line(Report *report, const char *label, const char *format, ...)
     g_string_append_printf(report->text, "%-10s %s\n", label, keep(report, text_printable(line)));
 }
 
+static void add_budgets(Report *report, const json_t *status) {
+    const json_t *budgets = json_object_get(status, "budgets"),
+                 *counters = json_object_get(status, "counters");
+    double percent = json_number_value(json_object_get(budgets, "cpu_percent"));
+    if (json_is_true(json_object_get(budgets, "bursts")))
+        add_line(report, "Bursts:", "%lld so far%s", (long long)integer(counters, "bursts"),
+                 g_str_equal(text(status, "rate"), "burst") ? ", one of them now" : "");
+    if (percent > 0)
+        add_line(report, "Budget:", "%g%% of the machine; slowdowns for it: %lld%s", percent,
+                 (long long)integer(counters, "slowdowns"),
+                 g_str_equal(text(status, "rate"), "slowed") ? ", one of them now" : "");
+    if (integer(budgets, "memory_bytes"))
+        add_line(
+            report, percent > 0 ? "" : "Budget:", "%s of memory; sheddings of caches for it: %lld",
+            size_of(report, budgets, "memory_bytes"), (long long)integer(counters, "sheddings"));
+}
+
 static void add_sampling(Report *report, const json_t *status) {
     const char *until =
         integer(status, "until")
@@ -82,6 +99,7 @@ static void add_sampling(Report *report, const json_t *status) {
             : "";
     add_line(report, "Cost:", "%.1f CPU seconds%s with start-up and queries, %s of memory",
              used / SECOND, share, size_of(report, cost, "memory_bytes"));
+    add_budgets(report, status);
 }
 
 static void add_storage(Report *report, const json_t *storage) {

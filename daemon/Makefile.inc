@@ -2,11 +2,13 @@ noinst_LIBRARIES += libsampler.a
 libsampler_a_SOURCES = \
 	daemon/accounts.c daemon/accounts.h \
 	daemon/bucket.c daemon/bucket.h \
+	daemon/budgets.c daemon/budgets.h \
 	daemon/collector.c daemon/collector.h \
 	daemon/control.c daemon/control.h \
 	daemon/cpu_time.c daemon/cpu_time.h \
 	daemon/daemon.c daemon/daemon.h \
 	daemon/flushes.c daemon/flushes.h \
+	daemon/governor.c daemon/governor.h \
 	daemon/hotplug.c daemon/hotplug.h \
 	daemon/jobs.c daemon/jobs.h \
 	daemon/keeper_link.c daemon/keeper_link.h \
@@ -19,6 +21,7 @@ libsampler_a_SOURCES = \
 	daemon/status.c daemon/status.h \
 	daemon/supervised.c daemon/supervised.h \
 	daemon/capture/capture.c daemon/capture/capture.h \
+	daemon/capture/fleeting.c daemon/capture/fleeting.h \
 	daemon/capture/kernel_version.c daemon/capture/kernel_version.h \
 	daemon/capture/old_perf.c daemon/capture/old_perf.h \
 	daemon/capture/perf_records.c daemon/capture/perf_records.h \
@@ -32,6 +35,7 @@ libsampler_a_SOURCES = \
 	daemon/process/space.c daemon/process/space.h \
 	daemon/process/tracker.c daemon/process/tracker.h \
 	daemon/process/walk_path.c daemon/process/walk_path.h \
+	daemon/unwind/prefetch.c daemon/unwind/prefetch.h \
 	daemon/unwind/rule_cache.c daemon/unwind/rule_cache.h \
 	daemon/unwind/rules.c daemon/unwind/rules.h \
 	daemon/unwind/step.c daemon/unwind/step.h \
@@ -49,6 +53,11 @@ check_PROGRAMS += sampler-test
 TESTS += sampler-test
 sampler_test_SOURCES = tests/unit/sampler_test.c
 sampler_test_LDADD = $(SAMPLER_LAYER) $(CMOCKA_LIBS)
+
+check_PROGRAMS += governor-test
+TESTS += governor-test
+governor_test_SOURCES = tests/unit/governor_test.c
+governor_test_LDADD = $(SAMPLER_LAYER) $(CMOCKA_LIBS)
 
 if HAVE_HTTP
 pkglibexec_PROGRAMS += profd-push

@@ -6,6 +6,7 @@
 enum {
     HISTORY_POOL = 16 << 20,
     RECORDING_POOL = 256 << 20,
+    MOST_PUT_OFF = 2 << 20,
     LEAST_STACK_LIMIT = 32 << 10,
     STACK_LIMIT_MARGIN = 4,
 };
@@ -23,8 +24,8 @@ typedef struct {
 struct Collector {
     CollectorSettings settings;
     GQueue buckets; /* The last is open. */
-    GPtrArray *parked;
-    size_t parked_bytes;
+    GPtrArray *parked, *put_off;
+    size_t parked_bytes, put_off_bytes; /* The first includes the second. */
     GArray *frames;
     CollectorCounts counts;
 };
@@ -41,8 +42,10 @@ static GArray *frames_new(void) {
 
 Collector *collector_new(const CollectorSettings *settings) {
     Collector *collector = g_new(Collector, 1);
-    *collector =
-        (Collector){.settings = *settings, .parked = g_ptr_array_new(), .frames = frames_new()};
+    *collector = (Collector){.settings = *settings,
+                             .parked = g_ptr_array_new(),
+                             .put_off = g_ptr_array_new(),
+                             .frames = frames_new()};
     g_queue_push_tail(&collector->buckets, bucket_new(1, settings->is_recording));
     return collector;
 }
@@ -56,9 +59,17 @@ static void unpark(Collector *collector, Parked *parked) {
     g_free(parked);
 }
 
+static void take_up_put_off(Collector *collector) {
+    g_ptr_array_extend(collector->parked, collector->put_off, NULL, NULL);
+    g_ptr_array_set_size(collector->put_off, 0);
+    collector->put_off_bytes = 0;
+}
+
 void collector_free(Collector *collector) {
     if (!collector)
         return;
+    take_up_put_off(collector);
+    g_ptr_array_unref(collector->put_off);
     for (unsigned i = 0; i < collector->parked->len; i++)
         unpark(collector, g_ptr_array_index(collector->parked, i));
     g_ptr_array_unref(collector->parked);
@@ -69,6 +80,10 @@ void collector_free(Collector *collector) {
 
 Bucket *collector_bucket(const Collector *collector) {
     return collector->buckets.tail->data;
+}
+
+bool collector_is_busy(const Collector *collector) {
+    return collector->parked->len > 0;
 }
 
 CollectorCounts collector_counts(const Collector *collector) {
@@ -118,7 +133,10 @@ static bool park(Collector *collector, Bucket *bucket, uint32_t identity, const 
     collector->frames = frames_new();
     collector->parked_bytes += size;
     bucket->n_waiting++;
-    g_ptr_array_add(collector->parked, parked);
+    g_ptr_array_add(walk->is_put_off ? collector->put_off : collector->parked, parked);
+    parked->walk.is_put_off = false;
+    if (walk->is_put_off && (collector->put_off_bytes += size) > MOST_PUT_OFF)
+        take_up_put_off(collector);
     return true;
 }
 
@@ -128,6 +146,8 @@ void collector_add(Collector *collector, const Sample *sample) {
     Process *process = tracker_find(tracker, sample->pid, sample->time);
     if (process->in_tree && !process->has_execed)
         return; /* It is still a copy of whatever launches the command. */
+    if (sample->pid != 0 && (sample->events & 1))
+        collector->counts.cpu_time += (int64_t)sample->weight;
     process_describe(process, sample, tracker, settings->attributions);
     if (process->attribution)
         attributions_complete(settings->attributions, process->attribution);
@@ -138,6 +158,7 @@ void collector_add(Collector *collector, const Sample *sample) {
                  .process = process,
                  .space = process->space,
                  .interrupted = true,
+                 .is_put_off = !settings->is_recording,
                  .frames = g_array_set_size(collector->frames, 0)};
     if (!*sample->thread)
         g_strlcpy(walk.sample.thread, tracker_thread_name(tracker, process, sample->tid),
@@ -181,5 +202,6 @@ void collector_resume(Collector *collector) {
 void collector_close_bucket(Collector *collector) {
     Bucket *bucket = collector_bucket(collector);
     bucket->closed_at = clock_now(CLOCK_MONOTONIC);
+    take_up_put_off(collector);
     g_queue_push_tail(&collector->buckets, bucket_new(bucket->number + 1, bucket->keeps_threads));
 }

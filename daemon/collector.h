@@ -1,5 +1,7 @@
 /* Turns samples into chunks. Most are unwound at once, where they lie in the ring. One that needs a
- * file opened or a rule fetched is copied into a bounded pool, and its bucket waits for it. */
+ * file opened or a rule fetched is copied into a bounded pool, and its bucket waits for it.
+ * Waking the worker costs far more than a rule, so in a history those that can wait do, and go on
+ * together when their bucket closes. */
 #pragma once
 
 #include "daemon/bucket.h"
@@ -16,6 +18,7 @@ typedef struct {
 
 typedef struct {
     uint64_t samples, cut;
+    int64_t cpu_time; /* What the first event saw of all but the idle task, at once. */
 } CollectorCounts;
 
 typedef struct Collector Collector;
@@ -27,6 +30,9 @@ void collector_add(Collector *collector, const Sample *sample);
 
 /* Goes on with the samples that wait, and hands over the buckets that are complete. */
 void collector_resume(Collector *collector);
+
+/* Whether any sample waits for more than its bucket's end. */
+bool collector_is_busy(const Collector *collector);
 
 /* The bucket that new samples go to. */
 Bucket *collector_bucket(const Collector *collector);

@@ -123,14 +123,13 @@ static int run_change(Daemon *daemon, Caller caller, const json_t *request, GErr
         g_strconcat(duration > 0 ? " for " : "", duration > 0 ? length : "", NULL);
     remember(daemon, g_string_append(done, how_long)->str, text_in(request, "by"));
     const char *lead = g_str_equal(command, "reload") ? "Reloaded. " : "";
-    json_t *message =
-        daemon->pause.value
-            ? json_sprintf("%sPaused%s.", lead,
-                           g_str_equal(command, "pause") && duration > 0 ? how_long
-                           : daemon->pause.until                         ? ""
-                                                 : " until 'profctl resume'")
-            : json_sprintf("%sSampling at %" PRId64 " Hz%s.", lead,
-                           daemon->frequency.value ?: daemon->config->frequency, how_long);
+    json_t *message = daemon->pause.value
+                          ? json_sprintf("%sPaused%s.", lead,
+                                         g_str_equal(command, "pause") && duration > 0 ? how_long
+                                         : daemon->pause.until                         ? ""
+                                                               : " until 'profctl resume'")
+                          : json_sprintf("%sSampling at %" PRId64 " Hz%s.", lead,
+                                         daemon_frequency(daemon), how_long);
     daemon_answer(daemon, caller, json_pack("{s:o}", "message", message), -1);
     return 0;
 }

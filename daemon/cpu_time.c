@@ -21,14 +21,13 @@ static uint64_t machine_time(void) {
 
 static uint64_t read_total(const CpuTime *time) {
     uint64_t count;
-    struct timespec used;
     switch (time->scope) {
     case COUNT_MACHINE:
         return machine_time();
     case COUNT_CGROUP:
         return cgroup_cpu_time(time->fd);
     case COUNT_PROCESS:
-        return clock_gettime(time->clock, &used) == 0 ? used.tv_sec * SECOND + used.tv_nsec : 0;
+        return proc_cpu_time(time->pid);
     case COUNT_TREE:
         return read(time->fd, &count, sizeof(count)) == sizeof(count) ? count : 0;
     default:
@@ -48,15 +47,14 @@ static int open_tree_counter(uint32_t root) {
 }
 
 CpuTime cpu_time_open(const CaptureSettings *target) {
-    CpuTime time = {.scope = COUNT_NOTHING, .fd = target->cgroup_fd};
+    CpuTime time = {.scope = COUNT_NOTHING, .fd = target->cgroup_fd, .pid = (pid_t)target->pid};
     if (target->cpus ||
         (target->cgroup_fd >= 0) + (target->pid != 0) + (target->tree_root != 0) > 1)
         return time;
     if (target->cgroup_fd >= 0)
         time.scope = COUNT_CGROUP;
     else if (target->pid)
-        time.scope = clock_getcpuclockid((pid_t)target->pid, &time.clock) == 0 ? COUNT_PROCESS
-                                                                               : COUNT_NOTHING;
+        time.scope = COUNT_PROCESS;
     else if (target->tree_root)
         time.scope =
             (time.fd = open_tree_counter(target->tree_root)) >= 0 ? COUNT_TREE : COUNT_NOTHING;

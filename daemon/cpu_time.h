@@ -6,7 +6,7 @@
 typedef struct {
     enum { COUNT_NOTHING, COUNT_MACHINE, COUNT_CGROUP, COUNT_PROCESS, COUNT_TREE } scope;
     int fd; /* The cgroup's, borrowed; or a counter that the tree inherits. */
-    clockid_t clock;
+    pid_t pid;
     uint64_t last;
 } CpuTime;
 

@@ -18,6 +18,8 @@
 #include "daemon/snapshots.h"
 #include "daemon/state_dir.h"
 
+enum { USUAL_CPU_BUDGET = CONFIG_PERCENT / 2, USUAL_MEMORY_BESIDE_RINGS = 48 << 20 };
+
 static void make_absolute(char **path) {
     g_autofree char *given = *path;
     *path = given ? g_canonicalize_filename(given, NULL) : NULL;
@@ -67,6 +69,29 @@ static int target_open(const Config *config, Target *target, GError **error) {
     return 0;
 }
 
+static bool is_frequency_chosen(const Daemon *daemon) {
+    return daemon->frequency.value || daemon->config->frequency != CONFIG_AUTO;
+}
+
+int64_t daemon_frequency(const Daemon *daemon) {
+    return is_frequency_chosen(daemon) ? daemon->frequency.value ?: daemon->config->frequency
+                                       : CONFIG_USUAL_FREQUENCY;
+}
+
+/* A frequency that was chosen is held steady, unless a CPU budget was chosen too. */
+static BudgetSettings choose_budgets(const Daemon *daemon, const CaptureFacts *facts) {
+    const Config *config = daemon->config;
+    int64_t cpu = config->cpu_budget != CONFIG_AUTO ? config->cpu_budget
+                  : is_frequency_chosen(daemon)     ? CONFIG_OFF
+                                                    : USUAL_CPU_BUDGET;
+    return (BudgetSettings){.rate = {daemon_frequency(daemon), !is_frequency_chosen(daemon),
+                                     (double)cpu * facts->n_cpus / (100.0 * CONFIG_PERCENT)},
+                            .memory = config->memory_budget != CONFIG_AUTO
+                                          ? config->memory_budget
+                                          : USUAL_MEMORY_BESIDE_RINGS + (int64_t)facts->ring_bytes,
+                            .cgroup_fd = daemon->target.cgroup_fd};
+}
+
 int daemon_apply(Daemon *daemon, GError **error) {
     const Config *config = daemon->config;
     __attribute__((cleanup(target_clear))) Target target = {NULL, -1};
@@ -74,8 +99,9 @@ int daemon_apply(Daemon *daemon, GError **error) {
     if (r < 0)
         return r;
     CaptureSettings settings = {.mode = config->capture,
-                                .frequency = daemon->frequency.value ?: config->frequency,
+                                .frequency = daemon_frequency(daemon),
                                 .stack_size = config->stack_size,
+                                .most_ring_bytes = MAX(config->memory_budget, 0) / 2,
                                 .events = target.events,
                                 .cgroup_fd = target.cgroup_fd};
     if (daemon->pause.value) {
@@ -90,6 +116,8 @@ int daemon_apply(Daemon *daemon, GError **error) {
     target = previous;
     const CaptureFacts *facts = sampler_facts(daemon->sampler);
     daemon->uses_bpf = facts->is_bpf;
+    BudgetSettings budgets = choose_budgets(daemon, facts);
+    sampler_set_budgets(daemon->sampler, &budgets);
     g_autofree char *line = g_strdup_printf(
         "sampling %s on %u CPUs at %" PRId64 " Hz with %s%s", config->cgroup ?: "every process",
         facts->n_cpus, settings.frequency, facts->is_bpf ? "BPF capture" : "plain perf capture: ",

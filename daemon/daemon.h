@@ -58,6 +58,9 @@ int config_source_load(const ConfigSource *source, Config **ret, GError **error)
 /* Runs until SIGTERM or SIGINT. */
 int daemon_run(const ConfigSource *source, GError **error);
 
+/* The usual rate, from which bursts and the budget depart. */
+int64_t daemon_frequency(const Daemon *daemon);
+
 /* Starts, restarts or stops sampling to suit the configuration and the overrides. If that fails,
  * it goes on as before. */
 int daemon_apply(Daemon *daemon, GError **error);

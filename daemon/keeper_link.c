@@ -6,13 +6,13 @@
 #include "common/error.h"
 #include "common/fd.h"
 #include "common/log.h"
-#include "common/messages.h"
 
 enum {
     HISTORY_QUEUE = 32 << 20,
     RECORDING_QUEUE = 1 << 30,
     MAX_ATTEMPTS = 3, /* A chunk that keeps killing the keeper must not hold up the rest. */
     MAX_OPENS = 16,
+    MAX_HELD_SYMBOLS = 256,
     CLOSE_TIMEOUT_MS = 60000,
 };
 
@@ -32,6 +32,8 @@ struct KeeperLink {
     bool first_is_sent;
     uint64_t dropped_samples;
     json_t *storage;
+    KeeperFacts facts;
+    GQueue kernel_symbols; /* Of GByteArray. */
     unsigned n_opens;
     GQueue waiting_opens;
 };
@@ -142,6 +144,12 @@ static void on_open(KeeperLink *link, const Message *message) {
     start_opens(link);
 }
 
+static uint64_t take_number(json_t *object, const char *key) {
+    uint64_t number = json_integer_value(json_object_get(object, key));
+    json_object_del(object, key);
+    return number;
+}
+
 static void on_message(const Message *message, void *userdata) {
     KeeperLink *link = userdata;
     if (message->type == MESSAGE_OPEN)
@@ -150,6 +158,9 @@ static void on_message(const Message *message, void *userdata) {
         return;
     json_decref(link->storage);
     link->storage = message_json(message);
+    link->facts.worker_pid = (pid_t)take_number(link->storage, "worker_pid");
+    link->facts.idle_address =
+        take_number(link->storage, "idle_address") ?: link->facts.idle_address;
     const Pending *first = g_queue_peek_head(&link->pending);
     if (!link->first_is_sent || message->id != (uint32_t)first->bucket)
         return;
@@ -178,6 +189,7 @@ bool keeper_link_free(KeeperLink *link) {
     int status = supervised_stop(&link->process, CLOSE_TIMEOUT_MS);
     g_queue_clear_full(&link->pending, pending_free);
     g_queue_clear_full(&link->waiting_opens, g_free);
+    g_queue_clear_full(&link->kernel_symbols, (GDestroyNotify)g_byte_array_unref);
     json_decref(link->storage);
     g_free(link);
     return status == 0;
@@ -187,7 +199,29 @@ Supervised *keeper_link_process(KeeperLink *link) {
     return &link->process;
 }
 
+KeeperFacts keeper_link_facts(const KeeperLink *link) {
+    return link->facts;
+}
+
+static void send_kernel_symbols(KeeperLink *link) {
+    while (!g_queue_is_empty(&link->kernel_symbols)) {
+        g_autoptr(GByteArray) body = g_queue_pop_head(&link->kernel_symbols);
+        supervised_send(&link->process,
+                        (Message){MESSAGE_KERNEL_SYMBOL, 0, body->data, body->len, -1});
+    }
+}
+
+void keeper_link_add_kernel_symbol(KeeperLink *link, const KernelSymbolEvent *event,
+                                   const char *name) {
+    GByteArray *body = g_byte_array_append(g_byte_array_new(), (const void *)event, sizeof(*event));
+    g_queue_push_tail(&link->kernel_symbols,
+                      g_byte_array_append(body, (const void *)name, strlen(name) + 1));
+    if (link->kernel_symbols.length >= MAX_HELD_SYMBOLS)
+        send_kernel_symbols(link);
+}
+
 void keeper_link_send_chunk(KeeperLink *link, uint64_t bucket, const Chunk *chunk) {
+    send_kernel_symbols(link);
     Pending *pending = g_new(Pending, 1);
     *pending = (Pending){.bucket = bucket, .bytes = chunk_encode(chunk)};
     for (uint32_t i = 0; i < chunk->samples.length; i++)

@@ -9,7 +9,7 @@
 #include "daemon/daemon.h"
 #include "daemon/one_shot.h"
 
-enum { EXIT_USAGE = 2, OWN_MAPPING_THRESHOLD = 256 << 10 };
+enum { EXIT_USAGE = 2, OWN_MAPPING_THRESHOLD = 512 << 10, TRIM_THRESHOLD = 4 << 20 };
 
 static const char examples[] =
     "Every flag but --config is also a key of " CONFIG_DEFAULT_PATH "; the flag wins.\n"
@@ -82,6 +82,7 @@ static void prepare_process(void) {
     umask(027);
     mallopt(M_ARENA_MAX, 1);
     mallopt(M_MMAP_THRESHOLD, OWN_MAPPING_THRESHOLD);
+    mallopt(M_TRIM_THRESHOLD, TRIM_THRESHOLD);
     signal(SIGPIPE, SIG_IGN);
     /* The event loop reads these, which no thread may then take. */
     sigset_t signals;

@@ -1,9 +1,12 @@
 #include "daemon/sampler.h"
 
+#include <inttypes.h>
 #include <malloc.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include "common/error.h"
+#include "common/log.h"
 #include "common/messages.h"
 #include "daemon/collector.h"
 #include "daemon/cpu_time.h"
@@ -21,6 +24,10 @@
 #define EXIT_GRACE (250 * MILLISECOND)
 #define CLOCK_STEP (20 * MILLISECOND)
 #define FINISH_TIMEOUT (60 * SECOND)
+/* With no sample for so long, the ticks stop until the next one. */
+#define QUIET_TIME (1500 * MILLISECOND)
+/* Memory that is given back must be faulted in again by the next bucket. */
+enum { BUCKETS_PER_TRIM = 30 };
 
 struct Sampler {
     SamplerSettings settings;
@@ -41,21 +48,25 @@ struct Sampler {
     int64_t epoch_offset;             /* From the monotonic clock to the real one. */
     int64_t bucket_start, bucket_end; /* Monotonic. */
     SamplerCounts counts;
+    int64_t last_busy; /* The time of the last sample that was not of the idle task. */
+    bool is_asleep;
+
+    Budgets *budgets;
+    RateKind rate_kind;
+    uint32_t new_sheddings;
 };
 
 static void on_sample(const Sample *sample, void *userdata) {
-    collector_add(((Sampler *)userdata)->collector, sample);
+    Sampler *sampler = userdata;
+    sampler->last_busy = sample->pid != 0 ? sample->time : sampler->last_busy;
+    collector_add(sampler->collector, sample);
 }
 
 static void on_kernel_symbol(int64_t time, uint64_t address, uint32_t size, bool removed,
                              const char *name, void *userdata) {
     Sampler *sampler = userdata;
     KernelSymbolEvent event = {time + sampler->epoch_offset, address, size, removed};
-    g_autoptr(GByteArray) body = g_byte_array_new();
-    g_byte_array_append(body, (const void *)&event, sizeof(event));
-    g_byte_array_append(body, (const void *)name, strlen(name) + 1);
-    supervised_send(keeper_link_process(sampler->keeper),
-                    (Message){MESSAGE_KERNEL_SYMBOL, 0, body->data, body->len, -1});
+    keeper_link_add_kernel_symbol(sampler->keeper, &event, name);
 }
 
 static void on_stack_limit(uint32_t pid, uint32_t size, void *userdata) {
@@ -68,6 +79,31 @@ static void on_chunk(uint64_t number, const Chunk *chunk, void *userdata) {
     keeper_link_send_chunk(((Sampler *)userdata)->keeper, number, chunk);
 }
 
+static OwnParts own_parts(const Sampler *sampler) {
+    return (OwnParts){{getpid(), rules_worker_pid(sampler->rules),
+                       keeper_link_process(sampler->keeper)->helper.pid,
+                       keeper_link_facts(sampler->keeper).worker_pid},
+                      capture_cpu_time(sampler->capture),
+                      (int64_t)(capture_facts(sampler->capture)->ring_bytes +
+                                files_copied_bytes(sampler->files))};
+}
+
+static bool shed_if_near_budget(Sampler *sampler) {
+    if (!sampler->budgets)
+        return false;
+    OwnParts own = own_parts(sampler);
+    int64_t memory = budgets_check_memory(sampler->budgets, clock_now(CLOCK_MONOTONIC), &own);
+    if (memory == 0)
+        return false;
+    log_info("emptying caches, since %" PRId64 " MiB is near the memory budget of %" PRId64 " MiB",
+             memory >> 20, sampler->budgets->memory_budget >> 20);
+    rules_empty_cache(sampler->rules);
+    supervised_send(keeper_link_process(sampler->keeper), (Message){MESSAGE_SHED, 0, NULL, 0, -1});
+    sampler->new_sheddings++;
+    sampler->counts.sheddings++;
+    return true;
+}
+
 static void on_committed(uint64_t bucket, void *userdata) {
     Sampler *sampler = userdata;
     sampler->counts.committed_bucket = bucket;
@@ -77,12 +113,15 @@ static void on_committed(uint64_t bucket, void *userdata) {
     if (sampler->settings.is_recording && bucket % CHUNK_BUCKET_SECONDS != 0)
         return;
     g_autoptr(GArray) released = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-    files_sweep(sampler->files, bucket, released);
+    bool has_shed = shed_if_near_budget(sampler);
+    files_sweep(sampler->files, bucket, has_shed, released);
     if (released->len > 0)
         supervised_send(
             keeper_link_process(sampler->keeper),
             (Message){MESSAGE_RELEASE, 0, released->data, released->len * sizeof(uint64_t), -1});
-    if (!sampler->settings.is_recording)
+    if (sampler->capture)
+        capture_ignore_idle_at(sampler->capture, keeper_link_facts(sampler->keeper).idle_address);
+    if (!sampler->settings.is_recording && (has_shed || bucket % BUCKETS_PER_TRIM == 0))
         malloc_trim(0);
 }
 
@@ -110,8 +149,14 @@ static void catch_up(void *userdata) {
     Sampler *sampler = userdata;
     if (!sampler->capture)
         return;
-    drain(sampler, MIN(clock_now(CLOCK_MONOTONIC), sampler->bucket_end));
+    int64_t now = clock_now(CLOCK_MONOTONIC), busy_before = sampler->last_busy;
+    drain(sampler, MIN(now, sampler->bucket_end));
     collector_resume(sampler->collector);
+    if (sampler->is_asleep && sampler->last_busy != busy_before) {
+        /* So that the quiet time does not water down what follows. */
+        budgets_observe(sampler->budgets, now, collector_counts(sampler->collector).cpu_time);
+        schedule_tick(sampler, now);
+    }
 }
 
 /* The offset stands until the clock is stepped, so that one bucket starts just where another ends.
@@ -158,7 +203,10 @@ static void close_bucket(Sampler *sampler, int64_t end, bool is_last) {
                     .boot_key = sampler->boot_key,
                     .uptime = end + clock_now(CLOCK_BOOTTIME) - clock_now(CLOCK_MONOTONIC),
                     .n_cpus = capture_facts(sampler->capture)->n_cpus,
-                    .lost_records = losses.records};
+                    .lost_records = losses.records,
+                    .rate_kind = sampler->rate_kind,
+                    .sheddings = sampler->new_sheddings};
+    sampler->new_sheddings = 0;
     describe_events(sampler, chunk, &losses);
     sampler->counts.lost_records += losses.records;
     sampler->counts.throttlings += losses.throttlings;
@@ -174,12 +222,43 @@ static void close_due_buckets(Sampler *sampler, int64_t now) {
         close_bucket(sampler, sampler->bucket_end, false);
 }
 
+/* A chunk has one rate, so the open one ends here. */
+static void change_rate(Sampler *sampler, int64_t now, RateKind kind, int64_t frequency) {
+    if (sampler->bucket_start < now - MILLISECOND)
+        close_bucket(sampler, now, false);
+    capture_set_frequency(sampler->capture, frequency);
+    sampler->target.frequency = frequency;
+    if (kind == RATE_SLOWED || sampler->rate_kind == RATE_SLOWED)
+        log_info("sampling at %" PRId64 " Hz%s", frequency,
+                 kind == RATE_SLOWED ? ", to stay within the CPU budget" : " again");
+    sampler->counts.bursts += kind == RATE_BURST;
+    sampler->counts.slowdowns += kind == RATE_SLOWED && sampler->rate_kind != RATE_SLOWED;
+    sampler->rate_kind = kind;
+}
+
+static void govern_rate(Sampler *sampler, int64_t now, bool has_closed_bucket) {
+    const Governor *governor = &sampler->budgets->governor;
+    if (has_closed_bucket || governor->kind == RATE_BURST) {
+        OwnParts own = own_parts(sampler);
+        budgets_charge(sampler->budgets, now, &own);
+    }
+    budgets_observe(sampler->budgets, now, collector_counts(sampler->collector).cpu_time);
+    if (governor->frequency != sampler->target.frequency)
+        change_rate(sampler, now, governor->kind, governor->frequency);
+}
+
 static void schedule_tick(Sampler *sampler, int64_t now) {
     int64_t interval = sampler->settings.is_recording ? RECORDING_TICK
                        : hotspot_is_changing(now)     ? HOTSPOT_TICK
                        : sampler->capture && !capture_facts(sampler->capture)->is_bpf ? PLAIN_TICK
                                                                                       : BPF_TICK;
     int64_t next = now + interval - (now + sampler->epoch_offset) % interval;
+    sampler->is_asleep = sampler->budgets && sampler->rate_kind != RATE_BURST &&
+                         now - sampler->last_busy > QUIET_TIME &&
+                         !collector_is_busy(sampler->collector) &&
+                         capture_wake_at_next_sample(sampler->capture);
+    if (sampler->is_asleep)
+        next = sampler->bucket_end;
     sd_event_source_set_time(sampler->tick, next / MICROSECOND + 1);
     sd_event_source_set_enabled(sampler->tick, SD_EVENT_ONESHOT);
 }
@@ -188,8 +267,11 @@ static int on_tick(sd_event_source *source, uint64_t time, void *userdata) {
     Sampler *sampler = userdata;
     int64_t now = clock_now(CLOCK_MONOTONIC);
     if (sampler->capture) {
+        bool is_due = now > sampler->bucket_end;
         close_due_buckets(sampler, now);
         drain(sampler, now);
+        if (sampler->budgets)
+            govern_rate(sampler, now, is_due);
     }
     rules_check_deadline(sampler->rules);
     collector_resume(sampler->collector);
@@ -271,6 +353,9 @@ Capture *sampler_let_go(Sampler *sampler) {
     close_bucket(sampler, now, true);
     sampler->counts.survivors = tracker_count_tree(sampler->tracker);
     cpu_time_close(&sampler->cpu_time);
+    g_clear_pointer(&sampler->budgets, budgets_free);
+    sampler->rate_kind = RATE_USUAL;
+    sampler->is_asleep = false;
     tracker_lose(sampler->tracker, clock_now(CLOCK_MONOTONIC));
     return g_steal_pointer(&sampler->capture);
 }
@@ -303,6 +388,16 @@ int sampler_start(Sampler *sampler, const CaptureSettings *settings, GError **er
     open_bucket(sampler, start);
     schedule_tick(sampler, start);
     return 0;
+}
+
+void sampler_set_budgets(Sampler *sampler, const BudgetSettings *settings) {
+    OwnParts own = own_parts(sampler);
+    sampler->budgets = budgets_new(settings, clock_now(CLOCK_MONOTONIC), &own,
+                                   collector_counts(sampler->collector).cpu_time);
+}
+
+const Budgets *sampler_budgets(const Sampler *sampler) {
+    return sampler->budgets;
 }
 
 const CaptureFacts *sampler_facts(const Sampler *sampler) {

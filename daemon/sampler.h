@@ -2,6 +2,7 @@
  * drains the capture in batches and cuts time into buckets. */
 #pragma once
 
+#include "daemon/budgets.h"
 #include "daemon/capture/capture.h"
 #include "daemon/keeper_link.h"
 
@@ -17,6 +18,7 @@ typedef struct {
 
 typedef struct {
     uint64_t samples, cut, lost, lost_records, throttlings;
+    uint64_t bursts, slowdowns, sheddings;
     uint64_t kernel_cpu_time;
     unsigned survivors; /* Processes of the tree that outlasted the sampling. */
     uint64_t committed_bucket;
@@ -34,6 +36,9 @@ int sampler_finish(Sampler *sampler, SamplerCounts *ret_counts, GError **error);
 /* Replaces any capture that is running, unless the new one cannot be opened. What the settings
  * point to must last as long as the capture. */
 int sampler_start(Sampler *sampler, const CaptureSettings *settings, GError **error);
+/* For the capture that is running. Without them its rate is fixed. */
+void sampler_set_budgets(Sampler *sampler, const BudgetSettings *settings);
+const Budgets *sampler_budgets(const Sampler *sampler);
 void sampler_stop(Sampler *sampler);
 /* Stops, and leaves the capture for the caller to close, which waits for the kernel. */
 Capture *sampler_let_go(Sampler *sampler);

@@ -1,7 +1,5 @@
 #include "daemon/status.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "daemon/push_link.h"
@@ -44,19 +42,27 @@ static json_t *describe_cost(const CaptureFacts *facts) {
     int64_t cpu_time = 0, memory = facts ? (int64_t)facts->ring_bytes : 0;
     for (unsigned i = 0; i < own->len; i++) {
         uint32_t pid = g_array_index(own, uint32_t, i);
-        g_autofree char *sizes = proc_read(pid, "statm");
-        int64_t resident, from_files;
         ProcStat stat;
-        clockid_t clock;
-        if (!sizes || sscanf(sizes, "%*d %" SCNd64 " %" SCNd64, &resident, &from_files) != 2 ||
-            !proc_stat(pid, &stat) || clock_getcpuclockid((pid_t)pid, &clock) != 0)
+        if (!proc_stat(pid, &stat))
             continue;
-        memory += (resident - from_files) * getpagesize();
-        cpu_time +=
-            clock_now(clock) + (int64_t)stat.children_ticks * (SECOND / sysconf(_SC_CLK_TCK));
+        memory += proc_own_memory((pid_t)pid);
+        cpu_time += proc_cpu_time((pid_t)pid) +
+                    (int64_t)stat.children_ticks * (SECOND / sysconf(_SC_CLK_TCK));
     }
     return json_pack("{s:I, s:I}", "cpu_ns", (json_int_t)cpu_time, "memory_bytes",
                      (json_int_t)memory);
+}
+
+static void add_budgets(json_t *status, const Budgets *budgets, const CaptureFacts *facts) {
+    static const char *const kinds[N_RATE_KINDS] = {
+        [RATE_USUAL] = "usual", [RATE_BURST] = "burst", [RATE_SLOWED] = "slowed"};
+    const Governor *governor = &budgets->governor;
+    json_object_update_new(status, json_pack("{s:I, s:s, s:{s:f, s:I, s:b}}", "frequency",
+                                             (json_int_t)governor->frequency, "rate",
+                                             kinds[governor->kind], "budgets", "cpu_percent",
+                                             100 * governor->settings.cpu_budget / facts->n_cpus,
+                                             "memory_bytes", (json_int_t)budgets->memory_budget,
+                                             "bursts", governor->settings.may_burst));
 }
 
 json_t *status_describe(const Daemon *daemon) {
@@ -73,12 +79,18 @@ json_t *status_describe(const Daemon *daemon) {
         "version", PACKAGE_VERSION, "pid", getpid(), "state", facts ? "sampling" : "paused",
         "started", (json_int_t)daemon->started, "capture", daemon->uses_bpf ? "bpf" : "perf",
         "capture_reason", facts ? facts->why_not_bpf : NULL, "missing_capabilities", missing,
-        "frequency", (json_int_t)(daemon->frequency.value ?: daemon->config->frequency), "events",
-        events, "cpus", facts ? facts->n_cpus : 0, "cgroup",
+        "frequency", (json_int_t)daemon_frequency(daemon), "events", events, "cpus",
+        facts ? facts->n_cpus : 0, "cgroup",
         daemon->config->cgroup ? json_string(daemon->config->cgroup) : NULL, "counters", "samples",
         (json_int_t)counts.samples, "lost", (json_int_t)counts.lost, "cut", (json_int_t)counts.cut,
         "lost_records", (json_int_t)counts.lost_records, "cost", describe_cost(facts), "controls",
         daemon->controls, "storage", keeper_link_status(sampler_keeper(daemon->sampler)));
+    json_object_update_new(json_object_get(status, "counters"),
+                           json_pack("{s:I, s:I, s:I}", "bursts", (json_int_t)counts.bursts,
+                                     "slowdowns", (json_int_t)counts.slowdowns, "sheddings",
+                                     (json_int_t)counts.sheddings));
+    if (sampler_budgets(daemon->sampler))
+        add_budgets(status, sampler_budgets(daemon->sampler), facts);
     json_t *fleet = push_link_status(daemon, json_object_get(status, "storage"));
     if (fleet)
         json_object_set_new(status, "fleet", fleet);

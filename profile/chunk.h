@@ -130,7 +130,7 @@ typedef struct {
 typedef enum {
     RATE_USUAL,
     RATE_BURST,  /* Faster, since CPU use or pressure jumped. */
-    RATE_SLOWED, /* Slower, to stay within the CPU budget or the memory budget. */
+    RATE_SLOWED, /* Slower, to stay within the CPU budget. */
     N_RATE_KINDS,
 } RateKind;
 

@@ -650,7 +650,13 @@ components:
         cgroup: *text
         counters:
           type: object
-          properties: {samples: *whole, lost: *whole, cut: *whole, lost_records: *whole}
+          properties: {samples: *whole, lost: *whole, cut: *whole, lost_records: *whole,
+                       bursts: *whole, slowdowns: *whole, sheddings: *whole}
+        rate: {enum: [usual, burst, slowed], description: Why the frequency is what it is}
+        budgets:
+          type: object
+          description: 0 stands for no budget
+          properties: {cpu_percent: {type: number}, memory_bytes: *whole, bursts: {type: boolean}}
         cost: {type: object, properties: {cpu_ns: *whole, memory_bytes: *whole}}
         controls:
           type: array

@@ -51,7 +51,6 @@ static void configure(struct capture_bpf *program, const CaptureSettings *settin
     bool off_cpu = events_of_kind(settings, EVENT_OFF_CPU, EVENT_WALL);
     *program->rodata = (struct capture_bpf__rodata){
         .stack_limit = MIN(settings->stack_size, (BPF_MAX_PAGES - 2) * (size_t)BPF_PAGE_SIZE),
-        .period = capture_period(settings),
         .wake_threshold = ring_size / 4,
         .reads_runtimes =
             libbpf_probe_bpf_helper(BPF_PROG_TYPE_PERF_EVENT, BPF_FUNC_loop, NULL) > 0,
@@ -66,6 +65,7 @@ static void configure(struct capture_bpf *program, const CaptureSettings *settin
         .tallies_by_cpu = !settings->is_recording,
         .off_cpu_events = events_of_kind(settings, EVENT_OFF_CPU, EVENT_WALL),
     };
+    program->bss->period = capture_period(settings);
     bpf_map__set_max_entries(program->maps.ring, ring_size);
     if (!settings->tree_root)
         bpf_map__set_max_entries(program->maps.tree, 1);
@@ -212,6 +212,26 @@ int bpf_capture_attach(BpfCapture *bpf, unsigned event, EventKind kind, int perf
     }
     g_ptr_array_add(bpf->links, link);
     return 0;
+}
+
+void bpf_capture_set_period(BpfCapture *bpf, int64_t period) {
+    __atomic_store_n(&bpf->program->bss->period, period, __ATOMIC_SEQ_CST);
+}
+
+void bpf_capture_wake_at_next_sample(BpfCapture *bpf) {
+    __atomic_store_n(&bpf->program->bss->reader_sleeps, true, __ATOMIC_SEQ_CST);
+}
+
+void bpf_capture_ignore_idle_at(BpfCapture *bpf, uint64_t address) {
+    bpf->program->bss->idle_address = address;
+}
+
+int64_t bpf_capture_cpu_time(const BpfCapture *bpf) {
+    return (int64_t)__atomic_load_n(&bpf->program->bss->time_spent, __ATOMIC_RELAXED);
+}
+
+void bpf_capture_look_ahead(const BpfCapture *bpf, Fleeting *fleeting) {
+    bpf_ring_look_ahead(&bpf->ring, fleeting);
 }
 
 bool bpf_capture_peek(BpfCapture *bpf, int64_t *ret_time) {

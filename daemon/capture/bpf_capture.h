@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/capture/capture.h"
+#include "daemon/capture/fleeting.h"
 
 typedef struct BpfCapture BpfCapture;
 
@@ -15,6 +16,12 @@ int bpf_capture_attach(BpfCapture *bpf, unsigned event, EventKind kind, int perf
                        GError **error);
 void bpf_capture_stop(BpfCapture *bpf);
 
+void bpf_capture_set_period(BpfCapture *bpf, int64_t period);
+void bpf_capture_wake_at_next_sample(BpfCapture *bpf);
+void bpf_capture_ignore_idle_at(BpfCapture *bpf, uint64_t address);
+int64_t bpf_capture_cpu_time(const BpfCapture *bpf);
+
+void bpf_capture_look_ahead(const BpfCapture *bpf, Fleeting *fleeting);
 /* The time of the next sample, if one is complete. */
 bool bpf_capture_peek(BpfCapture *bpf, int64_t *ret_time);
 void bpf_capture_deliver(BpfCapture *bpf, const CaptureSink *sink);

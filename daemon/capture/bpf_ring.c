@@ -51,6 +51,13 @@ void bpf_ring_consume(BpfRing *ring) {
     __atomic_store_n(ring->consumed, position_after(ring, *ring->consumed), __ATOMIC_RELEASE);
 }
 
+void bpf_ring_look_ahead(const BpfRing *ring, Fleeting *fleeting) {
+    unsigned long end = __atomic_load_n(ring->produced, __ATOMIC_ACQUIRE);
+    for (unsigned long at = *ring->consumed; at != end; at = position_after(ring, at))
+        if (header_at(ring, at) == sizeof(struct bpf_sample))
+            fleeting_note_needed(fleeting, ((const struct bpf_sample *)record_at(ring, at))->pid);
+}
+
 const struct bpf_sample *bpf_ring_peek(BpfRing *ring) {
     while (*ring->consumed != __atomic_load_n(ring->produced, __ATOMIC_ACQUIRE)) {
         uint32_t header = header_at(ring, *ring->consumed);

@@ -5,6 +5,7 @@
 #include <glib.h>
 
 #include "daemon/capture/bpf_abi.h"
+#include "daemon/capture/fleeting.h"
 #include "daemon/capture/sample.h"
 #include "daemon/runtime/notes_abi.h"
 
@@ -19,6 +20,9 @@ typedef struct {
 
 int bpf_ring_map(BpfRing *ring, int fd, size_t size);
 void bpf_ring_unmap(BpfRing *ring);
+
+/* Notes whose samples are waiting. */
+void bpf_ring_look_ahead(const BpfRing *ring, Fleeting *fleeting);
 
 /* The next sample, if it is complete. */
 const struct bpf_sample *bpf_ring_peek(BpfRing *ring);

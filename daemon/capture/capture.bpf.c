@@ -18,7 +18,7 @@ enum { RED_ZONE = 128, MAX_CGROUP_DEPTH = 32, STRIDE_WINDOWS_PER_SECOND = 100, F
 #define THREAD_STACK_REACH (64ULL << 20)
 #define NS_PER_SECOND 1000000000ULL
 
-const volatile __u32 stack_limit, period;
+const volatile __u32 stack_limit;
 const volatile __u64 wake_threshold, opened_at;
 const volatile __u32 target_pid, tree_root;
 const volatile __u64 target_cgroup;
@@ -27,6 +27,9 @@ const volatile bool filters_cpus;
 const volatile bool tallies_by_cpu;
 const volatile __u8 timer_events, counted_events, uprobe_events, off_cpu_events;
 
+__u32 period;
+bool reader_sleeps;
+__u64 idle_address, time_spent;
 __u64 lost_weight[BPF_MAX_EVENTS];
 __u64 wanted_cpus[BPF_MAX_CPUS / 64];
 bool stamp_only;
@@ -133,6 +136,17 @@ static __always_inline long read_user(void *into, __u32 size, __u64 address,
                  : bpf_probe_read_user(into, size, (void *)address);
 }
 
+/* Most stacks are shorter than two pages, and reading them is most of this program's time. */
+static __always_inline void copy_used_part(struct bpf_page *page, const struct bpf_sample *sample,
+                                           __u64 address, struct task_struct *other) {
+    enum { QUARTER = BPF_PAGE_SIZE / 4 };
+    /* The verifier cannot bound the sum of a variable start and a variable size. */
+#pragma unroll
+    for (int at = 0; at < BPF_PAGE_SIZE; at += QUARTER)
+        if (address + at + QUARTER > sample->stack_start && address + at < sample->stack_end)
+            read_user(page->bytes + at, QUARTER, address + at, other);
+}
+
 /* False if the ring is full. */
 static __always_inline bool copy_stack(struct bpf_sample *sample, struct task_struct *other) {
     for (__u32 index = 0; index < BPF_MAX_PAGES && index <= stack_limit / BPF_PAGE_SIZE + 1;
@@ -148,7 +162,7 @@ static __always_inline bool copy_stack(struct bpf_sample *sample, struct task_st
             return false;
         page->tag = sample->tag;
         page->index = index;
-        read_user(page->bytes, BPF_PAGE_SIZE, address, other);
+        copy_used_part(page, sample, address, other);
         bpf_ringbuf_submit(page, BPF_RB_NO_WAKEUP);
         sample->n_pages++;
     }
@@ -249,7 +263,12 @@ static __always_inline bool emit(void *context, struct task_struct *task, enum o
         /* Within exec, the new program may not be mapped yet. */
         wake = !(sample->flags & BPF_SAMPLE_IN_EXEC) && is_first_sight(task);
     }
+    if (reader_sleeps && sample->pid != 0) {
+        reader_sleeps = false;
+        wake = true;
+    }
     wake |= bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > wake_threshold;
+    __sync_fetch_and_add(&time_spent, bpf_ktime_get_ns() - sample->time);
     bpf_ringbuf_submit(sample, wake ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
     return true;
 }
@@ -341,6 +360,9 @@ int on_thread_exit(void *context) {
 SEC("perf_event")
 int on_overflow(struct bpf_perf_event_data *context) {
     __u32 event = bpf_get_attach_cookie(context);
+    if (((const __u64 *)&context->regs)[PT_REGS_PC] == idle_address &&
+        bpf_get_current_pid_tgid() == 0)
+        return 0;
     on_event(context, event, timer_events >> event & 1 ? period : context->sample_period);
     return 0;
 }

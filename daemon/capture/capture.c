@@ -20,6 +20,7 @@ enum {
     TYPICAL_SAMPLE = 24 << 10, /* Bytes of the BPF ring. */
     TRACKING = -1,             /* In place of an event's number. */
     LONGEST_TRACKING_RECORD = 4352,
+    WORTH_LOOKING_AHEAD = 4096, /* Bytes of records. */
 };
 #define INITIAL_PID_NAMESPACE 0xEFFFFFFCU
 
@@ -42,11 +43,13 @@ struct Capture {
     bool in_pid_namespace;
     BpfCapture *bpf;
     sd_event_source *bpf_watch;
-    GArray *tasks; /* Of pid_t: what the events are opened on; -1 for whole CPUs. */
-    GArray *fds;   /* Of every perf event that has or shares a ring. */
+    GArray *tasks;  /* Of pid_t: what the events are opened on; -1 for whole CPUs. */
+    GArray *fds;    /* Of every perf event that has or shares a ring. */
+    GArray *timers; /* Of the events that fire once a period; borrowed. */
     GPtrArray *sources;
     Source **heap; /* Those that have a record, the earliest first. */
     void *spare;
+    Fleeting fleeting;
 };
 
 static size_t power_of_two_between(uint64_t wanted, size_t least, size_t most) {
@@ -54,6 +57,12 @@ static size_t power_of_two_between(uint64_t wanted, size_t least, size_t most) {
     while (size < wanted && size * 2 <= most)
         size *= 2;
     return size;
+}
+
+/* Half of what rings may take is for samples, and half for the records of processes. */
+static size_t room_for_ring(const Capture *capture, size_t most, size_t n_rings) {
+    uint64_t room = capture->settings.most_ring_bytes / 2 / n_rings;
+    return room ? MIN(most, room) : most;
 }
 
 static int on_ring_ready(sd_event_source *source, int fd, uint32_t events, void *userdata) {
@@ -109,6 +118,8 @@ static int open_source(Capture *capture, const Event *event, struct perf_event_a
         if (wanted.fd < 0)
             return wanted.fd;
         g_array_append_val(capture->fds, wanted.fd);
+        if (event_is_time(event))
+            g_array_append_val(capture->timers, wanted.fd);
         int r = source ? 0 : add_source(capture, wanted, size, &source, error);
         if (r < 0)
             return r;
@@ -125,7 +136,10 @@ static int open_tracking(Capture *capture, const GArray *cpus, GError **error) {
                      .config = PERF_COUNT_SW_DUMMY};
     size_t size = power_of_two_between(
         UINT64_MAX, 64 << 10,
-        MIN(capture->settings.is_recording ? 4U << 20 : 512U << 10, (16U << 20) / cpus->len));
+        room_for_ring(
+            capture,
+            MIN(capture->settings.is_recording ? 4U << 20 : 512U << 10, (16U << 20) / cpus->len),
+            cpus->len));
     if (capture->facts.is_unprivileged)
         size = MIN(size, 128 << 10);
     for (unsigned i = 0; i < cpus->len;) {
@@ -193,7 +207,7 @@ static int open_bpf(Capture *capture, const GArray *cpus, GError **error) {
         settings->is_recording ? per_second / 2 : per_second * 2,
         power_of_two_between(8 * settings->stack_size, settings->is_recording ? 8 << 20 : 1 << 20,
                              SIZE_MAX / 2),
-        settings->is_recording ? 128 << 20 : 32 << 20);
+        room_for_ring(capture, settings->is_recording ? 128 << 20 : 32 << 20, 1));
     int r = bpf_capture_open(settings, cpus, size, &capture->bpf, error);
     if (r < 0)
         return r;
@@ -256,6 +270,8 @@ static int open_with_bpf(Capture *capture, unsigned number, const GArray *cpus, 
         int r = fd < 0 ? fd : bpf_capture_attach(capture->bpf, number, event->kind, fd, error);
         if (r < 0)
             return r;
+        if (event_is_time(event))
+            g_array_append_val(capture->timers, fd);
     }
     return 0;
 }
@@ -268,7 +284,9 @@ static int open_plainly(Capture *capture, unsigned number, const GArray *cpus, G
                     capture->facts.why_not_bpf);
     struct perf_event_attr attr = sampling_attr(capture, event);
     perf_ask_for_stacks(&attr, &capture->features, settings->stack_size);
-    size_t most = MIN(32U << 20, (settings->is_recording ? 512U << 20 : 128U << 20) / cpus->len);
+    size_t most = room_for_ring(
+        capture, MIN(32U << 20, (settings->is_recording ? 512U << 20 : 128U << 20) / cpus->len),
+        (size_t)cpus->len * settings->events->len);
     size_t size =
         power_of_two_between((uint64_t)settings->frequency * attr.sample_stack_user, 256 << 10,
                              capture->facts.is_unprivileged ? (6U << 20) / cpus->len : most);
@@ -312,6 +330,7 @@ int capture_open(const CaptureSettings *settings, const CaptureSink *sink, Captu
                          .features = {true, true, true, true, true},
                          .tasks = g_array_new(FALSE, FALSE, sizeof(pid_t)),
                          .fds = g_array_new(FALSE, FALSE, sizeof(int)),
+                         .timers = g_array_new(FALSE, FALSE, sizeof(int)),
                          .sources = g_ptr_array_new_with_free_func(source_free),
                          .spare = g_malloc(PERF_MAX_RECORD)};
     g_array_append_vals(capture->tasks, &(pid_t){-1}, 1);
@@ -351,6 +370,7 @@ void capture_close(Capture *capture) {
     for (unsigned i = 0; i < capture->fds->len; i++)
         close(g_array_index(capture->fds, int, i));
     g_array_unref(capture->fds);
+    g_array_unref(capture->timers);
     g_array_unref(capture->tasks);
     g_free(capture->facts.why_not_bpf);
     g_free(capture->heap);
@@ -360,6 +380,30 @@ void capture_close(Capture *capture) {
 
 const CaptureFacts *capture_facts(const Capture *capture) {
     return &capture->facts;
+}
+
+void capture_set_frequency(Capture *capture, int64_t frequency) {
+    capture->settings.frequency = frequency;
+    uint64_t period = capture_period(&capture->settings);
+    if (capture->bpf)
+        bpf_capture_set_period(capture->bpf, (int64_t)period);
+    for (unsigned i = 0; i < capture->timers->len; i++)
+        ioctl(g_array_index(capture->timers, int, i), PERF_EVENT_IOC_PERIOD, &period);
+}
+
+bool capture_wake_at_next_sample(Capture *capture) {
+    if (capture->bpf)
+        bpf_capture_wake_at_next_sample(capture->bpf);
+    return capture->bpf != NULL;
+}
+
+void capture_ignore_idle_at(Capture *capture, uint64_t address) {
+    if (capture->bpf)
+        bpf_capture_ignore_idle_at(capture->bpf, address);
+}
+
+int64_t capture_cpu_time(const Capture *capture) {
+    return capture->bpf ? bpf_capture_cpu_time(capture->bpf) : 0;
 }
 
 static bool is_wanted(const Capture *capture, const Sample *sample) {
@@ -379,6 +423,9 @@ static void deliver_plain(Capture *capture, Source *source,
         capture->losses.weight[source->event] += perf_lost_count(record) * source->last_weight;
         capture->losses.throttlings += record->type == PERF_RECORD_THROTTLE;
     } else if (perf_parse_sample(record, &capture->features, &sample)) {
+        /* A timer's records go on showing the period that it was opened with. */
+        if (event_is_time(g_ptr_array_index(capture->settings.events, source->event)))
+            sample.weight = capture_period(&capture->settings);
         source->last_weight = sample.weight;
         sample.time += capture->clock_offset;
         sample.cpu = source->cpu;
@@ -389,10 +436,16 @@ static void deliver_plain(Capture *capture, Source *source,
 }
 
 static bool peek(const Capture *capture, Source *source) {
-    if (!perf_ring_peek(&source->ring))
-        return false;
-    source->next_time = perf_record_order(&source->ring) + capture->clock_offset;
-    return true;
+    perf_pass_over(&source->ring, &capture->fleeting);
+    if (perf_ring_peek(&source->ring)) {
+        source->next_time = perf_record_order(&source->ring) + capture->clock_offset;
+        return true;
+    }
+    /* The kernel reports a loss only when there is room again, after the samples that it affects.
+     */
+    if (source->overflowed)
+        tracker_lose(capture->sink.tracker, clock_now(CLOCK_MONOTONIC));
+    return false;
 }
 
 static void deliver(Capture *capture, Source *source) {
@@ -406,10 +459,6 @@ static void deliver(Capture *capture, Source *source) {
         perf_deliver_tracking(record, capture->clock_offset, &capture->features, &capture->sink);
     }
     perf_ring_consume(&source->ring);
-    /* The kernel reports a loss only when there is room again, after the samples that it affects.
-     */
-    if (source->overflowed && !perf_ring_peek(&source->ring))
-        tracker_lose(capture->sink.tracker, clock_now(CLOCK_MONOTONIC));
 }
 
 static void sift_down(Source **heap, size_t length, size_t at) {
@@ -423,19 +472,40 @@ static void sift_down(Source **heap, size_t length, size_t at) {
     }
 }
 
+static void refresh(Capture *capture, int64_t horizon) {
+    uint64_t unread = 0;
+    bool overflowed = false;
+    for (unsigned i = 0; i < capture->sources->len; i++) {
+        Source *source = g_ptr_array_index(capture->sources, i);
+        PerfRing *ring = &source->ring;
+        perf_ring_refresh(ring);
+        if (source->event != TRACKING)
+            continue;
+        unread += ring->head - ring->tail;
+        source->overflowed = ring->head - ring->tail > ring->size - LONGEST_TRACKING_RECORD;
+        overflowed |= source->overflowed;
+    }
+    fleeting_begin(&capture->fleeting, horizon - capture->clock_offset);
+    /* A recording counts events of processes that have no sample in any ring. */
+    if (unread < WORTH_LOOKING_AHEAD || overflowed || capture->settings.is_recording)
+        return;
+    for (unsigned i = 0; i < capture->sources->len; i++)
+        perf_look_ahead(&((Source *)g_ptr_array_index(capture->sources, i))->ring,
+                        &capture->fleeting);
+    if (capture->bpf)
+        bpf_capture_look_ahead(capture->bpf, &capture->fleeting);
+}
+
 void capture_drain(Capture *capture, int64_t horizon) {
     if (!capture->features.clock_choice &&
         clock_now(CLOCK_MONOTONIC) - capture->clock_checked > SECOND &&
         old_perf_clock_offset(&capture->clock_offset) == 0)
         capture->clock_checked = clock_now(CLOCK_MONOTONIC);
+    refresh(capture, horizon);
     Source **heap = capture->heap;
     size_t length = 0;
     for (unsigned i = 0; i < capture->sources->len; i++) {
         Source *source = g_ptr_array_index(capture->sources, i);
-        PerfRing *ring = &source->ring;
-        perf_ring_refresh(ring);
-        source->overflowed = source->event == TRACKING &&
-                             ring->head - ring->tail > ring->size - LONGEST_TRACKING_RECORD;
         if (peek(capture, source))
             heap[length++] = source;
     }

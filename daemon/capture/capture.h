@@ -1,5 +1,5 @@
-/* Taking samples, and the records that describe processes, from the kernel. A capture's rate and
- * CPUs are fixed: to change them, it is closed and another is opened. */
+/* Taking samples, and the records that describe processes, from the kernel. A capture's CPUs
+ * are fixed: to change them, it is closed and another is opened. */
 #pragma once
 
 #include "common/event.h"
@@ -10,6 +10,7 @@ typedef struct {
     const char *mode; /* auto, bpf or perf */
     int64_t frequency;
     size_t stack_size;
+    uint64_t most_ring_bytes; /* 0: as many as the rate calls for. */
     const GPtrArray *events;
     bool is_recording;
 
@@ -65,6 +66,15 @@ int capture_open(const CaptureSettings *settings, const CaptureSink *sink, Captu
 void capture_close(Capture *capture);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Capture, capture_close)
 const CaptureFacts *capture_facts(const Capture *capture);
+
+/* The rings keep their sizes, and are drained more often if they fill faster. */
+void capture_set_frequency(Capture *capture, int64_t frequency);
+/* Asks for a wake-up at the next sample of any task but the idle one; false if it cannot. */
+bool capture_wake_at_next_sample(Capture *capture);
+/* Samples of the idle task at this address would only be dropped later, and need not be taken. */
+void capture_ignore_idle_at(Capture *capture, uint64_t address);
+/* What taking stacks has cost in BPF so far. */
+int64_t capture_cpu_time(const Capture *capture);
 
 /* Delivers, in order of time, everything up to `horizon`. */
 void capture_drain(Capture *capture, int64_t horizon);

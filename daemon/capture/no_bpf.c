@@ -22,6 +22,22 @@ int bpf_capture_attach(BpfCapture *bpf, unsigned event, EventKind kind, int perf
 void bpf_capture_stop(BpfCapture *bpf) {
 }
 
+void bpf_capture_set_period(BpfCapture *bpf, int64_t period) {
+}
+
+void bpf_capture_wake_at_next_sample(BpfCapture *bpf) {
+}
+
+void bpf_capture_ignore_idle_at(BpfCapture *bpf, uint64_t address) {
+}
+
+int64_t bpf_capture_cpu_time(const BpfCapture *bpf) {
+    return 0;
+}
+
+void bpf_capture_look_ahead(const BpfCapture *bpf, Fleeting *fleeting) {
+}
+
 bool bpf_capture_peek(BpfCapture *bpf, int64_t *ret_time) {
     return false;
 }

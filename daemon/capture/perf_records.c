@@ -53,20 +53,54 @@ int64_t perf_tracking_time(const struct perf_event_header *record) {
     return ((const int64_t *)record)[record->size / sizeof(int64_t) - 1];
 }
 
+/* Such a record starts with its PID and ends with its time. */
+static bool is_about_process(const struct perf_event_header *record) {
+    return record->type == PERF_RECORD_MMAP || record->type == PERF_RECORD_MMAP2 ||
+           record->type == PERF_RECORD_FORK || record->type == PERF_RECORD_EXIT ||
+           record->type == PERF_RECORD_COMM;
+}
+
+/* These two read the ring's next record. */
+static uint32_t id_at(const PerfRing *ring, unsigned index) {
+    return *(const uint32_t *)perf_ring_word(ring, sizeof(struct perf_event_header) +
+                                                       index * sizeof(uint32_t));
+}
+
+static int64_t last_word(const PerfRing *ring) {
+    return *(const int64_t *)perf_ring_word(ring, perf_ring_peek(ring)->size - sizeof(int64_t));
+}
+
 int64_t perf_record_order(const PerfRing *ring) {
     const struct perf_event_header *record = perf_ring_peek(ring);
-    switch (record->type) {
-    case PERF_RECORD_SAMPLE:
+    if (record->type == PERF_RECORD_SAMPLE)
         return *(const int64_t *)perf_ring_word(ring, sizeof(*record) + sizeof(Task));
-    case PERF_RECORD_MMAP:
-    case PERF_RECORD_MMAP2:
-    case PERF_RECORD_FORK:
-    case PERF_RECORD_EXIT:
-    case PERF_RECORD_COMM:
-        return *(const int64_t *)perf_ring_word(ring, record->size - sizeof(int64_t));
-    default:
-        return 0;
+    return is_about_process(record) ? last_word(ring) : 0;
+}
+
+void perf_look_ahead(const PerfRing *ring, Fleeting *fleeting) {
+    enum { PID, PARENT_PID, TID, PREFETCH_DISTANCE = 1024 };
+    PerfRing ahead = *ring;
+    for (const struct perf_event_header *record; (record = perf_ring_peek(&ahead));
+         ahead.tail += record->size) {
+        __builtin_prefetch(perf_ring_word(&ahead, PREFETCH_DISTANCE));
+        if (record->type == PERF_RECORD_SAMPLE)
+            fleeting_note_needed(fleeting, id_at(&ahead, PID));
+        else if (record->type == PERF_RECORD_FORK)
+            fleeting_note_fork(fleeting, last_word(&ahead), id_at(&ahead, PID),
+                               id_at(&ahead, PARENT_PID));
+        else if (record->type == PERF_RECORD_EXIT && id_at(&ahead, PID) == id_at(&ahead, TID))
+            fleeting_note_exit(fleeting, last_word(&ahead), id_at(&ahead, PID));
     }
+}
+
+void perf_pass_over(PerfRing *ring, const Fleeting *fleeting) {
+    uint64_t first = ring->tail;
+    for (const struct perf_event_header *record;
+         (record = perf_ring_peek(ring)) && is_about_process(record) &&
+         fleeting_covers(fleeting, id_at(ring, 0), last_word(ring));)
+        ring->tail += record->size;
+    if (ring->tail != first)
+        perf_ring_release(ring);
 }
 
 static Cursor body_of(const struct perf_event_header *record) {

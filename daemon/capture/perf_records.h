@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/capture/capture.h"
+#include "daemon/capture/fleeting.h"
 #include "daemon/capture/perf_ring.h"
 
 /* The most that plain capture can copy of a stack: a record's size has 16 bits. */
@@ -26,6 +27,11 @@ void perf_ask_for_stacks(struct perf_event_attr *attr, const PerfFeatures *featu
 /* The time of the ring's next record; 0 for a kind that need not wait for its turn. */
 int64_t perf_record_order(const PerfRing *ring);
 int64_t perf_tracking_time(const struct perf_event_header *record);
+
+/* Notes the forks, exits and samples among the ring's unread records. */
+void perf_look_ahead(const PerfRing *ring, Fleeting *fleeting);
+/* Consumes the ring's next records for as long as they are about fleeting processes. */
+void perf_pass_over(PerfRing *ring, const Fleeting *fleeting);
 
 /* Hands a record of the tracking event to the sink. */
 void perf_deliver_tracking(const struct perf_event_header *record, int64_t clock_offset,

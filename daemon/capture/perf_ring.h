@@ -36,7 +36,12 @@ static inline const struct perf_event_header *perf_ring_peek(const PerfRing *rin
 /* The next record in one piece: in place, or if it wraps in `spare`, which has room for any. */
 const struct perf_event_header *perf_ring_record(const PerfRing *ring, void *spare);
 
+/* Lets the kernel write over what lies before the tail. */
+static inline void perf_ring_release(PerfRing *ring) {
+    __atomic_store_n(&ring->control->data_tail, ring->tail, __ATOMIC_RELEASE);
+}
+
 static inline void perf_ring_consume(PerfRing *ring) {
     ring->tail += perf_ring_peek(ring)->size;
-    __atomic_store_n(&ring->control->data_tail, ring->tail, __ATOMIC_RELEASE);
+    perf_ring_release(ring);
 }

@@ -24,7 +24,13 @@ static bool is_interrupt_work(const char *function) {
     return false;
 }
 
-typedef enum { WORK_UNKNOWN, WORK_IDLE, WORK_INTERRUPT } Work;
+typedef enum { WORK_UNKNOWN, WORK_IDLE, WORK_WAIT, WORK_INTERRUPT } Work;
+enum { LEAST_WAITS = 20 };
+
+/* No interrupt's work runs in such a function. */
+static bool is_wait(const char *function) {
+    return (strstr(function, "idle") || strstr(function, "halt")) && !strstr(function, "idle_cpu");
+}
 
 static bool shows_work(const Chunk *chunk, uint32_t node, uint32_t kernel, KernelMap *map,
                        uint8_t *work_by_frame, Place *place) {
@@ -39,8 +45,10 @@ static bool shows_work(const Chunk *chunk, uint32_t node, uint32_t kernel, Kerne
             const char *symbol = image && place->calls->len > 0
                                      ? g_array_index(place->calls, PlaceCall, 0).symbol
                                      : NULL;
-            work_by_frame[number] =
-                symbol && is_interrupt_work(symbol) ? WORK_INTERRUPT : WORK_IDLE;
+            work_by_frame[number] = !symbol                     ? WORK_IDLE
+                                    : is_interrupt_work(symbol) ? WORK_INTERRUPT
+                                    : is_wait(symbol)           ? WORK_WAIT
+                                                                : WORK_IDLE;
         }
         if (work_by_frame[number] == WORK_INTERRUPT)
             return true;
@@ -54,21 +62,28 @@ static Table take_table(Table *table) {
     return taken;
 }
 
-static void drop_idle_loop(Chunk *chunk, uint32_t kernel, KernelMap *map, Place *place) {
+static uint64_t drop_idle_loop(Chunk *chunk, uint32_t kernel, KernelMap *map, Place *place) {
     bool has_idle = false;
     for (uint32_t i = 0; i < chunk->processes.length; i++)
         has_idle |= chunk_process(chunk, i)->pid == 0;
     if (!has_idle)
-        return;
+        return 0;
     g_autofree uint8_t *work_by_frame = g_malloc0(chunk->frames.length + 1);
     Table samples = take_table(&chunk->samples);
+    ChunkSample commonest = {.node = CHUNK_NO_NODE};
     for (uint32_t i = 0; i < samples.length; i++) {
         const ChunkSample *sample = table_at(&samples, ChunkSample, i);
         if (chunk_process(chunk, sample->process)->pid != 0 ||
             shows_work(chunk, sample->node, kernel, map, work_by_frame, place))
             chunk_add_sample(chunk, sample);
+        else if (sample->count > commonest.count && sample->node != CHUNK_NO_NODE &&
+                 work_by_frame[chunk_node(chunk, sample->node)->frame] == WORK_WAIT)
+            commonest = *sample;
     }
     table_clear(&samples);
+    return commonest.count >= LEAST_WAITS
+               ? chunk_frame(chunk, chunk_node(chunk, commonest.node)->frame)->offset
+               : 0;
 }
 
 static uint32_t add_image(Chunk *chunk, uint64_t key, const char *path, const char *build_id) {
@@ -152,15 +167,15 @@ static void move_frames(Chunk *chunk, uint32_t kernel, KernelMap *map, bool hidd
     table_clear(&moved);
 }
 
-void kernel_frames_resolve(Chunk *chunk, KernelMap *map, StoreWriter *store) {
+uint64_t kernel_frames_resolve(Chunk *chunk, KernelMap *map, StoreWriter *store) {
     uint32_t kernel = table_find(&chunk->images, &(uint64_t){IMAGE_KEY_KERNEL_ADDRESSES});
     bool hidden = kernel == TABLE_NONE || !kernel_map_load(map);
     kernel_map_begin(map, &chunk->span);
     g_autoptr(GArray) calls = g_array_new(FALSE, FALSE, sizeof(PlaceCall));
     Place place = {.calls = calls};
-    drop_idle_loop(chunk, kernel, map, &place);
+    uint64_t idle_address = drop_idle_loop(chunk, kernel, map, &place);
     if (kernel == TABLE_NONE)
-        return;
+        return 0;
 
     g_autoptr(GArray) unnamed = g_array_new(FALSE, FALSE, sizeof(KernelFrame));
     move_frames(chunk, kernel, map, hidden, store, unnamed);
@@ -171,4 +186,5 @@ void kernel_frames_resolve(Chunk *chunk, KernelMap *map, StoreWriter *store) {
         kernel_map_describe(frame->image, frame->address - frame->image->origin, &place);
         frame_writer_name(&writer, frame->frame, &place, NAMING_STRIPPED);
     }
+    return idle_address;
 }

@@ -103,12 +103,13 @@ static int configure(Keeper *keeper, const Message *message, GError **error) {
 static int commit(Keeper *keeper, const Message *message, GError **error) {
     g_autoptr(Chunk) chunk = NULL;
     g_autoptr(GError) failure = NULL;
+    uint64_t idle_address = 0;
     int r = chunk_decode(message->data, message->size, &chunk);
     if (r < 0) {
         error_set(&failure, -r, "the sampler sent a malformed chunk");
     } else {
         store_writer_expect(keeper->store, chunk->frames.length);
-        kernel_frames_resolve(chunk, keeper->kernel, keeper->store);
+        idle_address = kernel_frames_resolve(chunk, keeper->kernel, keeper->store);
         user_frames_name(keeper->user, chunk);
         r = store_writer_add(keeper->store, chunk, &failure);
         /* A chunk ends inside its bucket when a query asked for it. */
@@ -127,6 +128,8 @@ static int commit(Keeper *keeper, const Message *message, GError **error) {
         log_error("a chunk is lost: %s", failure->message);
 
     json_t *status = store_writer_status(keeper->store);
+    json_object_set_new(status, "worker_pid", json_integer(user_frames_worker_pid(keeper->user)));
+    json_object_set_new(status, "idle_address", json_integer((json_int_t)idle_address));
     g_autofree char *text = json_dumps(status, JSON_COMPACT);
     json_decref(status);
     sampler_link_send(keeper->sampler, MESSAGE_COMMITTED, message->id, text ? text : "{}");

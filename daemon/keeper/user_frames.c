@@ -271,6 +271,10 @@ void user_frames_release(UserFrames *frames, uint64_t image_key) {
     settle(frames, image, (NamerImage){.key = image_key});
 }
 
+pid_t user_frames_worker_pid(const UserFrames *frames) {
+    return namer_worker_pid(frames->namer);
+}
+
 void user_frames_shed(UserFrames *frames) {
     namer_shed(frames->namer);
     g_hash_table_foreach_remove(frames->images, is_dispensable, NULL);

@@ -23,6 +23,7 @@ void user_frames_name(UserFrames *frames, Chunk *chunk);
 void user_frames_settle(UserFrames *frames, const Chunk *chunk);
 void user_frames_release(UserFrames *frames, uint64_t image_key);
 void user_frames_shed(UserFrames *frames);
+pid_t user_frames_worker_pid(const UserFrames *frames);
 
 /* Sees whether debug files have come, for the chunk's images or into the debug directory. That is
  * done now and then, and whenever `someone_waits`. */

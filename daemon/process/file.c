@@ -16,6 +16,7 @@ enum {
     MAX_COPY_SIZE = 2 << 20,
     MAX_COPIES_SIZE = 8 << 20,
     MAX_REMEMBERED = 2048,
+    MAX_LINGERING = 128,
     NOBODY = 65534,
     STATUS_FIELDS = STATX_BASIC_STATS | STATX_BTIME,
 };
@@ -24,6 +25,7 @@ enum {
 #define DISUSE_TIME (5 * MINUTE)
 #define STALL_RETRY_TIME (10 * MINUTE)
 #define FILE_CLOCK_LAG (20 * MILLISECOND) /* File times advance at the kernel's tick. */
+#define FRESH_CHECK (100 * MILLISECOND)
 #define DELETED_SUFFIX " (deleted)"
 
 struct Files {
@@ -34,6 +36,7 @@ struct Files {
     GPtrArray *all;
     GPtrArray *opening; /* Of Opening. */
     File *generated, *vdso;
+    uint64_t system_device;
     uint32_t last_number;
     size_t copied_bytes;
 };
@@ -65,11 +68,25 @@ static void set_state(File *file, FileState state) {
     file->state_since = clock_now(CLOCK_MONOTONIC);
 }
 
+static bool is_system_path(const char *path) {
+    return g_str_has_prefix(path, "/usr/") || g_str_has_prefix(path, "/lib/");
+}
+
+/* From a mapping, since stat() gives another number on some file systems. */
+static uint64_t find_system_device(void) {
+    g_autoptr(GArray) own = proc_executable_mappings(getpid());
+    for (unsigned i = 0; i < own->len; i++)
+        if (is_system_path(g_array_index(own, MappingRecord, i).file.path))
+            return g_array_index(own, MappingRecord, i).file.device;
+    return 0;
+}
+
 static File *add_file(Files *files, const FileId *id) {
     File *file = g_new0(File, 1);
     file->id = *id;
     file->id.path = g_strdup(id->path);
     file->number = ++files->last_number;
+    file->is_lasting = id->device == files->system_device && is_system_path(id->path);
     file->pin = file->copy = file->viewpoint.root_fd = -1;
     /* Until it is opened, and for good if it never is. */
     file->key =
@@ -98,6 +115,7 @@ static void file_free(Files *files, File *file) {
 /* Every process of this word size has the vDSO that this one has. */
 static File *add_vdso(Files *files) {
     File *file = add_file(files, &(FileId){.path = "[vdso]"});
+    file->is_lasting = true;
     const ElfW(Ehdr) *header = (const void *)getauxval(AT_SYSINFO_EHDR);
     if (header)
         file->copy = file_copy_to_memory(header, header->e_shoff +
@@ -109,6 +127,7 @@ Files *files_new(Jobs *jobs, const char *debug_dir) {
     Files *files = g_new0(Files, 1);
     files->jobs = jobs;
     files->debug_dir = g_strdup(debug_dir);
+    files->system_device = find_system_device();
     files->current = g_hash_table_new(hash_id, ids_equal);
     files->all = g_ptr_array_new();
     files->opening = g_ptr_array_new();
@@ -132,6 +151,10 @@ void files_free(Files *files) {
     g_hash_table_unref(files->current);
     g_free(files->debug_dir);
     g_free(files);
+}
+
+size_t files_copied_bytes(const Files *files) {
+    return files->copied_bytes;
 }
 
 File *files_get(Files *files, const FileId *id) {
@@ -200,6 +223,13 @@ File *files_content_at(Files *files, File *file, int64_t time, int64_t began) {
             time < file->replaced_at + (began < file->replaced_at ? FILE_CLOCK_LAG : 0))
             return file;
     }
+}
+
+bool files_still_readable(Files *files, File *file) {
+    if (file->copy >= 0)
+        return true;
+    files_content_at(files, file, clock_now(CLOCK_MONOTONIC) - FRESH_CHECK, 0);
+    return !file->successor;
 }
 
 static void copy_if_new(Opening *opening) {
@@ -460,9 +490,9 @@ static void release(Files *files, File *file, GArray *released) {
     g_array_append_val(released, file->key);
 }
 
-void files_sweep(Files *files, uint64_t bucket, GArray *released) {
+void files_sweep(Files *files, uint64_t bucket, bool is_short, GArray *released) {
     int64_t now = clock_now(CLOCK_MONOTONIC);
-    unsigned n_remembered = 0;
+    unsigned n_remembered = 0, n_lingering = is_short ? MAX_LINGERING : 0;
     for (unsigned i = files->all->len; i-- > 0;) {
         File *file = g_ptr_array_index(files->all, i);
         if (file == files->vdso || file->state == FILE_OPENING || file->bucket > bucket)
@@ -470,9 +500,13 @@ void files_sweep(Files *files, uint64_t bucket, GArray *released) {
         if (file->state == FILE_BAD && !file->killed_worker &&
             now - file->state_since > STALL_RETRY_TIME)
             set_state(file, FILE_CLOSED);
-        if (file->pin >= 0 && (file->n_references == 0 || now - file->used_at > DISUSE_TIME))
+        bool may_linger = file->is_lasting && file->copy < 0 && !file->successor;
+        if (file->pin >= 0 &&
+            (now - file->used_at > DISUSE_TIME ||
+             (file->n_references == 0 && !(may_linger && n_lingering++ < MAX_LINGERING))))
             release(files, file, released);
-        if (file->n_references > 0 || (file->state == FILE_BAD && n_remembered++ < MAX_REMEMBERED))
+        if (file->n_references > 0 || file->pin >= 0 ||
+            (file->state == FILE_BAD && n_remembered++ < MAX_REMEMBERED))
             continue;
         if (g_hash_table_lookup(files->current, &file->id) == file)
             g_hash_table_remove(files->current, &file->id);

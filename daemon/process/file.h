@@ -25,6 +25,7 @@ struct File {
     FileState state;
     int64_t state_since;
     bool is_on_thread; /* While it is opening: not yet with the worker. */
+    bool is_lasting;   /* Installed on the file system that profd runs from, so it will not go. */
 
     /* Once it has been opened. */
     uint64_t key;
@@ -35,7 +36,7 @@ struct File {
     int64_t checked_at, content_since;
     File *successor; /* What the same inode held from `replaced_at` on. */
     int64_t replaced_at;
-    bool killed_worker;
+    bool killed_worker, is_suspect;
     uint8_t traits;
     bool awaits_symbols;
     RulesSymbols *symbols; /* Those that a language runtime asked for. */
@@ -43,7 +44,6 @@ struct File {
     int64_t used_at;
     uint64_t bucket;       /* The last bucket that has a frame of it, */
     uint32_t bucket_image; /* and its number in that bucket's chunk. */
-    GArray *questions;     /* For the worker, not yet sent. */
 };
 
 typedef struct Files Files;
@@ -53,6 +53,8 @@ Files *files_new(Jobs *jobs, const char *debug_dir);
 void files_free(Files *files);
 /* The worker that identifies files; it calls back with the two functions at the end. */
 void files_set_rules(Files *files, Rules *rules);
+
+size_t files_copied_bytes(const Files *files);
 
 /* A new reference. */
 File *files_get(Files *files, const FileId *id);
@@ -72,12 +74,16 @@ static inline void file_unref(File *file) {
  * when the process that ran it did. */
 File *files_content_at(Files *files, File *file, int64_t time, int64_t began);
 
+/* Whether the worker, if it read the file now, would see what this File stands for. */
+bool files_still_readable(Files *files, File *file);
+
 /* Starts to open a file that is closed or gone. False if its file system is stalled. */
 bool files_open(Files *files, File *file, const Sighting *sighting, uid_t uid);
 
 /* Closes and forgets what is no longer needed, now that the keeper has done with `bucket`. Adds the
- * keys of what it closed to `released`. */
-void files_sweep(Files *files, uint64_t bucket, GArray *released);
+ * keys of what it closed to `released`. Unless memory `is_short`, lasting files stay open for a
+ * while after their last process, since the same programs are run again and again. */
+void files_sweep(Files *files, uint64_t bucket, bool is_short, GArray *released);
 
 /* For the keeper: the image itself, or with `path` a debug file beside it. `done` gets a readable
  * descriptor or a negative errno. */

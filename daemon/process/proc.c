@@ -3,6 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "common/clock.h"
 
 char *proc_read(uint32_t pid, const char *name) {
     char path[64], *text = NULL;
@@ -36,6 +39,22 @@ bool proc_stat(uint32_t pid, ProcStat *ret) {
                       .start_ticks = g_ascii_strtoull(fields[START_TIME], NULL, 10)};
     g_strlcpy(ret->comm, open + 1, sizeof(ret->comm));
     return true;
+}
+
+int64_t proc_cpu_time(pid_t pid) {
+    clockid_t clock;
+    struct timespec used;
+    return clock_getcpuclockid(pid, &clock) == 0 && clock_gettime(clock, &used) == 0
+               ? used.tv_sec * SECOND + used.tv_nsec
+               : 0;
+}
+
+int64_t proc_own_memory(pid_t pid) {
+    g_autofree char *sizes = proc_read(pid, "statm");
+    int64_t resident, from_files;
+    return sizes && sscanf(sizes, "%*d %" SCNd64 " %" SCNd64, &resident, &from_files) == 2
+               ? (resident - from_files) * getpagesize()
+               : 0;
 }
 
 uint32_t proc_effective_id(uint32_t pid, const char *field, uint32_t otherwise) {

@@ -28,6 +28,10 @@ typedef struct {
 /* The text of /proc/PID/NAME, or NULL. */
 char *proc_read(uint32_t pid, const char *name);
 bool proc_stat(uint32_t pid, ProcStat *ret);
+/* These two give 0 for a process that is gone. */
+int64_t proc_cpu_time(pid_t pid);
+/* Resident, and not from a file. */
+int64_t proc_own_memory(pid_t pid);
 /* `field` is "Uid" or "Gid". */
 uint32_t proc_effective_id(uint32_t pid, const char *field, uint32_t otherwise);
 

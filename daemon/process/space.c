@@ -90,7 +90,7 @@ void space_map(Space **owner, const Mapping *mapping) {
 }
 
 const Mapping *space_find(const Space *space, uint64_t address) {
-    for (; space; space = space->origin ? space->origin->space : NULL) {
+    for (; space; space = space_beneath(space)) {
         unsigned i = first_ending_after(space, address);
         if (i < space->length && space->mappings[i].start <= address)
             return &space->mappings[i];

@@ -39,6 +39,11 @@ void space_unref(Space *space);
 /* Replaces whatever was in that range. Takes the reference to the file. */
 void space_map(Space **space, const Mapping *mapping);
 
+/* The mappings of its origin, if it has one and that has been read. */
+static inline const Space *space_beneath(const Space *space) {
+    return space->origin ? space->origin->space : NULL;
+}
+
 /* Looks in the origin too, if that has been read. */
 const Mapping *space_find(const Space *space, uint64_t address);
 

@@ -55,6 +55,10 @@ void runtimes_drop_notes(Walk *walk) {
     g_clear_pointer(&walk->goroutine, g_free);
 }
 
+bool runtimes_can_wait(const Walk *walk) {
+    return !walk->process->runtimes && !walk->traits && !walk->python && !walk->goroutine;
+}
+
 void runtimes_send_questions(Runtimes *shared) {
     perf_maps_send_questions(shared);
 }
@@ -80,19 +84,15 @@ bool runtime_read(uint32_t pid, Word address, void *into, size_t size) {
                             &(struct iovec){(void *)address, size}, 1, 0) == (ssize_t)size;
 }
 
-static const Space *beneath(const Space *space) {
-    return space->origin ? space->origin->space : NULL;
-}
-
 static unsigned count_mappings(const Space *space) {
     unsigned count = 0;
-    for (; space; space = beneath(space))
+    for (; space; space = space_beneath(space))
         count += space->length;
     return count;
 }
 
 static const Mapping *find_claimed(const Runtime *runtime, const Space *space) {
-    for (; space; space = beneath(space))
+    for (; space; space = space_beneath(space))
         for (unsigned i = 0; i < space->length; i++)
             if (space->mappings[i].file->id.inode && runtime->claims(space->mappings[i].file))
                 return &space->mappings[i];

@@ -74,5 +74,7 @@ void runtimes_drop_notes(Walk *walk);
 RuntimeStep runtimes_step(const Unwinder *unwinder, Walk *walk, bool give_up);
 /* False if the walk must wait. */
 bool runtimes_finish(const Unwinder *unwinder, Walk *walk, bool give_up);
+/* Whether the rest of the walk, done up to a bucket later, would find the same. */
+bool runtimes_can_wait(const Walk *walk);
 void runtimes_send_questions(Runtimes *shared);
 void process_runtimes_free(ProcessRuntimes *runtimes);

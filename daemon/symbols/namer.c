@@ -101,6 +101,10 @@ void namer_free(Namer *namer) {
     g_free(namer);
 }
 
+pid_t namer_worker_pid(const Namer *namer) {
+    return namer->worker.pid;
+}
+
 void namer_shed(Namer *namer) {
     helper_stop(&namer->worker, 0);
 }

@@ -35,6 +35,8 @@ typedef struct Namer Namer;
 Namer *namer_new(NamerPace pace, NamerFiles files);
 void namer_free(Namer *namer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Namer, namer_free)
+/* 0 if none is running. */
+pid_t namer_worker_pid(const Namer *namer);
 /* Ends the worker, and so frees its indexes. The next request starts another. */
 void namer_shed(Namer *namer);
 

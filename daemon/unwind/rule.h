@@ -51,19 +51,24 @@ typedef struct {
 #define rule_size(rule)                                                                            \
     (RULE_HEAD_SIZE + ((size_t)(rule)->n_recovered + (rule)->n_operations) * sizeof(RuleStep))
 
-/* Rules come for aligned windows of a file: a function or several, found by one hash lookup. */
-enum { RULE_WINDOW_SIZE = 1024 };
+/* Rules come for aligned windows of a file, each found by one hash lookup. libdw runs a function's
+ * table from its start for every row, so a larger window costs more than the misses it saves. */
+enum { RULE_WINDOW_BITS = 7, RULE_WINDOW_SIZE = 1 << RULE_WINDOW_BITS };
 
 /* A question is a window's offset, or RULE_ASK_CODE and the offset at which a frame that no table
  * covers will go on; its code is then read. */
 #define RULE_ASK_CODE (UINT64_C(1) << 63)
 #define RULE_ASK_AFTER_CALL (UINT64_C(1) << 62)
 
+typedef struct {
+    uint64_t file_number, question;
+} RulesQuestion;
+
 /* The message's id is the file's number. Replies come in the order of the requests. */
 typedef enum {
     RULES_OPEN = 1,     /* With a descriptor -> RulesIdentity */
     RULES_ADD_DEBUG,    /* With a descriptor; ignored if its build ID differs -> nothing in it */
-    RULES_ASK,          /* uint64_t questions -> for each a uint32_t count, then that many rows */
+    RULES_ASK,          /* RulesQuestions -> for each a uint32_t count, then that many rows */
     RULES_CLOSE,        /* Not answered. */
     RULES_FIND_SYMBOLS, /* NUL-terminated names -> RulesSymbols */
     RULES_NAME_CODE,    /* See daemon/runtime/code_list.h. The id is the list's number. */

@@ -5,8 +5,7 @@
 
 #include "common/table.h"
 
-enum { MAX_BYTES = 12 << 20, POSITION_BITS = 10, BYTES_PER_RULE = 96 };
-G_STATIC_ASSERT(RULE_WINDOW_SIZE == 1 << POSITION_BITS);
+enum { MAX_BYTES = 12 << 20, BYTES_PER_RULE = 96, RECENT_BITS = 14 };
 
 typedef struct {
     uint64_t image, question;
@@ -18,6 +17,7 @@ struct RuleCache {
     GArray *rows;     /* Of uint32_t: a rule's number above the position at which it starts. */
     GPtrArray *rules; /* A few thousand distinct ones serve all programs. */
     GHashTable *numbers;
+    RecentRule *recent;
 };
 
 static guint hash_rule(gconstpointer rule) {
@@ -30,9 +30,10 @@ static gboolean rules_equal(gconstpointer a, gconstpointer b) {
 
 RuleCache *rule_cache_new(void) {
     RuleCache *cache = g_new(RuleCache, 1);
-    *cache = (RuleCache){TABLE_OF(Answer, first_row), g_array_new(FALSE, FALSE, sizeof(uint32_t)),
-                         g_ptr_array_new_with_free_func(g_free),
-                         g_hash_table_new(hash_rule, rules_equal)};
+    *cache =
+        (RuleCache){TABLE_OF(Answer, first_row), g_array_new(FALSE, FALSE, sizeof(uint32_t)),
+                    g_ptr_array_new_with_free_func(g_free),
+                    g_hash_table_new(hash_rule, rules_equal), g_new0(RecentRule, 1 << RECENT_BITS)};
     return cache;
 }
 
@@ -40,6 +41,7 @@ void rule_cache_clear(RuleCache *cache) {
     table_clear(&cache->answers);
     g_free(g_array_steal(cache->rows, NULL));
     g_hash_table_remove_all(cache->numbers);
+    memset(cache->recent, 0, sizeof(RecentRule) << RECENT_BITS);
     g_ptr_array_set_size(cache->rules, 0);
 }
 
@@ -50,6 +52,7 @@ void rule_cache_free(RuleCache *cache) {
     g_array_unref(cache->rows);
     g_hash_table_unref(cache->numbers);
     g_ptr_array_unref(cache->rules);
+    g_free(cache->recent);
     g_free(cache);
 }
 
@@ -68,7 +71,12 @@ const Rule *rule_cache_find(const RuleCache *cache, uint64_t image, uint64_t que
     for (uint32_t left = answer->n_rows; left > 1; left -= left / 2)
         if (row[left / 2] % RULE_WINDOW_SIZE <= position)
             row += left / 2;
-    return g_ptr_array_index(cache->rules, *row >> POSITION_BITS);
+    return g_ptr_array_index(cache->rules, *row >> RULE_WINDOW_BITS);
+}
+
+RecentRule *rule_cache_recent(RuleCache *cache, uint32_t file_number, uint32_t place) {
+    uint64_t key = (uint64_t)file_number << 32 | place;
+    return &cache->recent[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - RECENT_BITS)];
 }
 
 bool rule_cache_claim(RuleCache *cache, uint64_t image, uint64_t question) {
@@ -114,7 +122,7 @@ bool rule_cache_add(RuleCache *cache, uint64_t image, uint64_t question, Cursor 
         Rule rule;
         if (!cursor_read(reply, &start) || start >= RULE_WINDOW_SIZE || !read_rule(reply, &rule))
             return false;
-        uint32_t row = intern_rule(cache, &rule) << POSITION_BITS | start;
+        uint32_t row = intern_rule(cache, &rule) << RULE_WINDOW_BITS | start;
         g_array_append_val(cache->rows, row);
     }
     Answer answer = {image, question, first_row, n_rows};

@@ -8,16 +8,20 @@
 #define WORKER_DEADLINE (3 * SECOND)
 /* For one that is not blocked, but short of CPU time on a slow or crowded machine. */
 #define BUSY_WORKER_DEADLINE (30 * SECOND)
-enum { MAX_QUESTIONS_PER_REQUEST = 64, MAX_REPLY = 32 << 20 };
+enum { MAX_QUESTIONS_PER_REQUEST = 256, MAX_REPLY = 32 << 20 };
+
+typedef struct {
+    File *file;
+    uint64_t key, question;
+} Question;
 
 typedef struct {
     RulesMessage type;
     File *file;
-    uint64_t key;
     unsigned n_questions;
     RulesAnswered done; /* With no file. */
     void *userdata;
-    uint64_t questions[];
+    Question questions[];
 } Request;
 
 struct Rules {
@@ -29,7 +33,7 @@ struct Rules {
     gid_t gid;
     GQueue requests;       /* Sent and not answered, oldest first. */
     int64_t waiting_since; /* For the oldest. */
-    GPtrArray *asking;     /* Files that have questions to send. */
+    GArray *unsent;        /* Of Question. */
     void (*on_answers)(void *userdata);
     void *userdata;
 };
@@ -42,7 +46,7 @@ Rules *rules_new(sd_event *loop, Files *files, uid_t uid, gid_t gid,
                      .cache = rule_cache_new(),
                      .uid = uid,
                      .gid = gid,
-                     .asking = g_ptr_array_new(),
+                     .unsent = g_array_new(FALSE, FALSE, sizeof(Question)),
                      .on_answers = on_answers,
                      .userdata = userdata};
     files_set_rules(files, rules);
@@ -56,29 +60,24 @@ static void request_free(gpointer data) {
     if (request->done)
         request->done(NULL, request->userdata);
     file_unref(request->file);
+    for (unsigned i = 0; i < request->n_questions; i++)
+        file_unref(request->questions[i].file);
     g_free(request);
-}
-
-static void drop_questions(Rules *rules) {
-    for (unsigned i = 0; i < rules->asking->len; i++) {
-        File *file = g_ptr_array_index(rules->asking, i);
-        g_clear_pointer(&file->questions, g_array_unref);
-        file_unref(file);
-    }
-    g_ptr_array_set_size(rules->asking, 0);
 }
 
 static void stop_worker(Rules *rules, int grace) {
     helper_stop(&rules->worker, grace);
     g_queue_clear_full(&rules->requests, request_free);
-    drop_questions(rules);
+    for (unsigned i = 0; i < rules->unsent->len; i++)
+        file_unref(g_array_index(rules->unsent, Question, i).file);
+    g_array_set_size(rules->unsent, 0);
 }
 
 void rules_free(Rules *rules) {
     if (!rules)
         return;
     stop_worker(rules, 200);
-    g_ptr_array_unref(rules->asking);
+    g_array_unref(rules->unsent);
     rule_cache_free(rules->cache);
     g_free(rules);
 }
@@ -87,9 +86,19 @@ pid_t rules_worker_pid(const Rules *rules) {
     return rules->worker.pid;
 }
 
+/* NULL if the request was about no file, or about several: those become suspects. */
+static File *find_culprit(const Request *request) {
+    File *culprit = request->n_questions > 0 ? request->questions[0].file : request->file;
+    for (unsigned i = 0; i < request->n_questions; i++) {
+        request->questions[i].file->is_suspect = true;
+        culprit = request->questions[i].file == culprit ? culprit : NULL;
+    }
+    return culprit;
+}
+
 static void lose_worker(Rules *rules, bool stalled) {
     const Request *oldest = g_queue_peek_head(&rules->requests);
-    files_worker_lost(rules->files, oldest ? oldest->file : NULL, stalled);
+    files_worker_lost(rules->files, oldest ? find_culprit(oldest) : NULL, stalled);
     stop_worker(rules, 0);
     rule_cache_clear(rules->cache); /* It holds questions that will never be answered. */
     rules->on_answers(rules->userdata);
@@ -103,7 +112,8 @@ static bool take_reply(Rules *rules, Request *request, const Message *reply) {
         done(reply, request->userdata);
         return true;
     }
-    if (!request || reply->type != request->type || reply->id != request->file->number)
+    if (!request || reply->type != request->type ||
+        reply->id != (request->file ? request->file->number : 0))
         return false;
     if (request->type == RULES_OPEN) {
         RulesIdentity identity;
@@ -119,7 +129,8 @@ static bool take_reply(Rules *rules, Request *request, const Message *reply) {
         request->file->symbols = g_memdup2(reply->data, reply->size);
     }
     for (unsigned i = 0; i < request->n_questions; i++)
-        if (!rule_cache_add(rules->cache, request->key, request->questions[i], &cursor))
+        if (!rule_cache_add(rules->cache, request->questions[i].key, request->questions[i].question,
+                            &cursor))
             return false;
     return true;
 }
@@ -150,23 +161,25 @@ int rules_start(Rules *rules, GError **error) {
     return r;
 }
 
-static void send_request(Rules *rules, RulesMessage type, File *file, const void *questions,
-                         size_t size, int fd) {
-    unsigned n_questions = type == RULES_ASK ? size / sizeof(uint64_t) : 0;
-    Request *request = g_malloc(sizeof(Request) + size);
-    *request = (Request){type, file_ref(file), file->key, n_questions, NULL, NULL};
-    if (size > 0)
-        memcpy(request->questions, questions, size);
+/* Takes the request. */
+static void send_request(Rules *rules, Request *request, Message message) {
     if (g_queue_is_empty(&rules->requests))
         rules->waiting_since = clock_now(CLOCK_MONOTONIC);
     g_queue_push_tail(&rules->requests, request);
-    channel_send(rules->worker.channel, (Message){type, file->number, questions, size, fd});
+    channel_send(rules->worker.channel, message);
+}
+
+static void send_about_file(Rules *rules, RulesMessage type, File *file, const void *data,
+                            size_t size, int fd) {
+    Request request = {.type = type, .file = file_ref(file)};
+    send_request(rules, g_memdup2(&request, sizeof(request)),
+                 (Message){type, file->number, data, size, fd});
 }
 
 void rules_open(Rules *rules, File *file, int fd) {
     g_autoptr(GError) error = NULL;
     if (rules->worker.channel || rules_start(rules, &error) == 0) {
-        send_request(rules, RULES_OPEN, file, NULL, 0, fd);
+        send_about_file(rules, RULES_OPEN, file, NULL, 0, fd);
         return;
     }
     log_error("%s", error->message);
@@ -180,11 +193,8 @@ void rules_ask(Rules *rules, Message message, RulesAnswered done, void *userdata
         done(NULL, userdata);
         return;
     }
-    if (g_queue_is_empty(&rules->requests))
-        rules->waiting_since = clock_now(CLOCK_MONOTONIC);
     Request request = {.type = message.type, .done = done, .userdata = userdata};
-    g_queue_push_tail(&rules->requests, g_memdup2(&request, sizeof(request)));
-    channel_send(rules->worker.channel, message);
+    send_request(rules, g_memdup2(&request, sizeof(request)), message);
 }
 
 void rules_tell(Rules *rules, RulesMessage type, uint32_t id) {
@@ -193,7 +203,7 @@ void rules_tell(Rules *rules, RulesMessage type, uint32_t id) {
 }
 
 void rules_add_debug(Rules *rules, File *file, int fd) {
-    send_request(rules, RULES_ADD_DEBUG, file, NULL, 0, fd);
+    send_about_file(rules, RULES_ADD_DEBUG, file, NULL, 0, fd);
 }
 
 void rules_close(Rules *rules, File *file) {
@@ -201,39 +211,78 @@ void rules_close(Rules *rules, File *file) {
     channel_send(rules->worker.channel, (Message){RULES_CLOSE, file->number, NULL, 0, -1});
 }
 
-static const Rule *find_or_ask(Rules *rules, File *file, uint64_t question, unsigned position) {
-    const Rule *rule = rule_cache_find(rules->cache, file->key, question, position);
-    if (rule || !rule_cache_claim(rules->cache, file->key, question))
-        return rule;
-    if (!file->questions) {
-        file->questions = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-        g_ptr_array_add(rules->asking, file_ref(file));
-    }
-    g_array_append_val(file->questions, question);
-    return NULL;
-}
-
-const Rule *rules_find(Rules *rules, File *file, uint64_t offset, bool after_call) {
+static const Rule *find_in_answers(const Rules *rules, const File *file, uint64_t offset,
+                                   bool after_call, uint64_t *ret_question) {
     /* A call may be its function's last instruction, so the address after it may be another's. */
     uint64_t within = (offset - after_call) % RULE_ASK_AFTER_CALL;
     unsigned position = within % RULE_WINDOW_SIZE;
-    const Rule *rule = find_or_ask(rules, file, within - position, position);
+    *ret_question = within - position;
+    const Rule *rule = rule_cache_find(rules->cache, file->key, *ret_question, position);
     if (!rule || rule->kind != RULE_NONE)
         return rule;
-    uint64_t question = offset % RULE_ASK_AFTER_CALL | RULE_ASK_CODE;
-    return find_or_ask(rules, file, question | (after_call ? RULE_ASK_AFTER_CALL : 0), 0);
+    *ret_question =
+        offset % RULE_ASK_AFTER_CALL | RULE_ASK_CODE | (after_call ? RULE_ASK_AFTER_CALL : 0);
+    return rule_cache_find(rules->cache, file->key, *ret_question, 0);
+}
+
+const Rule *rules_find(Rules *rules, const File *file, uint64_t offset, bool after_call,
+                       uint64_t *ret_question) {
+    if (offset > INT32_MAX)
+        return find_in_answers(rules, file, offset, after_call, ret_question);
+    uint32_t place = offset * 2 + after_call;
+    RecentRule *recent = rule_cache_recent(rules->cache, file->number, place);
+    if (recent->file_number == file->number && recent->place == place)
+        return recent->rule;
+    const Rule *rule = find_in_answers(rules, file, offset, after_call, ret_question);
+    if (rule)
+        *recent = (RecentRule){file->number, place, rule};
+    return rule;
+}
+
+void rules_add_question(Rules *rules, File *file, uint64_t question) {
+    if (rule_cache_claim(rules->cache, file->key, question))
+        g_array_append_vals(rules->unsent, &(Question){file_ref(file), file->key, question}, 1);
+}
+
+void rules_empty_cache(Rules *rules) {
+    rule_cache_clear(rules->cache);
+}
+
+/* Each message costs more than its answers, so files share one. But the blame for a worker that is
+ * lost must fall on one file, and so a file that may stall or has been suspected goes alone. */
+static uint32_t party_of(const File *file) {
+    return file->is_lasting && !file->is_suspect ? 0 : file->number;
+}
+
+static int compare_questions(gconstpointer left, gconstpointer right) {
+    const Question *a = left, *b = right;
+    if (party_of(a->file) != party_of(b->file))
+        return party_of(a->file) < party_of(b->file) ? -1 : 1;
+    return (a->question > b->question) - (a->question < b->question);
+}
+
+/* Takes the questions' references. */
+static void send_questions(Rules *rules, const Question *questions, unsigned count) {
+    Request *request = g_malloc(sizeof(Request) + count * sizeof(Question));
+    *request = (Request){.type = RULES_ASK, .n_questions = count};
+    RulesQuestion sent[MAX_QUESTIONS_PER_REQUEST];
+    for (unsigned i = 0; i < count; i++) {
+        request->questions[i] = questions[i];
+        sent[i] = (RulesQuestion){questions[i].file->number, questions[i].question};
+    }
+    send_request(rules, request, (Message){RULES_ASK, 0, sent, count * sizeof(*sent), -1});
 }
 
 void rules_send_questions(Rules *rules) {
-    for (unsigned i = 0; i < rules->asking->len; i++) {
-        File *file = g_ptr_array_index(rules->asking, i);
-        GArray *questions = file->questions;
-        for (unsigned at = 0; at < questions->len; at += MAX_QUESTIONS_PER_REQUEST)
-            send_request(rules, RULES_ASK, file, &g_array_index(questions, uint64_t, at),
-                         MIN(questions->len - at, MAX_QUESTIONS_PER_REQUEST) * sizeof(uint64_t),
-                         -1);
-    }
-    drop_questions(rules);
+    g_array_sort(rules->unsent, compare_questions);
+    const Question *questions = (const void *)rules->unsent->data;
+    for (unsigned first = 0, next = 1; first < rules->unsent->len; next++)
+        if (next == rules->unsent->len || next - first == MAX_QUESTIONS_PER_REQUEST ||
+            party_of(questions[next].file) != party_of(questions[first].file)) {
+            send_questions(rules, questions + first, next - first);
+            first = next;
+        }
+    g_array_set_size(rules->unsent, 0);
 }
 
 const RulesSymbols *rules_find_symbols(Rules *rules, File *file, const char *const *names) {
@@ -243,7 +292,7 @@ const RulesSymbols *rules_find_symbols(Rules *rules, File *file, const char *con
     for (; names && *names; names++)
         g_string_append_len(list, *names, (gssize)strlen(*names) + 1);
     file->awaits_symbols = true;
-    send_request(rules, RULES_FIND_SYMBOLS, file, list->str, list->len, -1);
+    send_about_file(rules, RULES_FIND_SYMBOLS, file, list->str, list->len, -1);
     return NULL;
 }
 

@@ -17,10 +17,13 @@ void rules_open(Rules *rules, File *file, int fd);
 void rules_add_debug(Rules *rules, File *file, int fd);
 void rules_close(Rules *rules, File *file);
 
-/* The rule for a frame of a ready file that goes on at `offset`, or NULL if the worker must be
- * asked first, which rules_send_questions() then does. */
-const Rule *rules_find(Rules *rules, File *file, uint64_t offset, bool after_call);
+/* The rule for a frame of a ready file that goes on at `offset`. If the worker must be asked first,
+ * gives NULL and the question. */
+const Rule *rules_find(Rules *rules, const File *file, uint64_t offset, bool after_call,
+                       uint64_t *ret_question);
+void rules_add_question(Rules *rules, File *file, uint64_t question);
 void rules_send_questions(Rules *rules);
+void rules_empty_cache(Rules *rules);
 
 /* NULL until the worker has answered. A ready file is always asked for the same names, which end
  * with NULL. */

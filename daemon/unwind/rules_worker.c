@@ -129,9 +129,11 @@ static uint32_t put_code_rule(Source *source, uint64_t question, GByteArray *out
     return 1;
 }
 
-static void answer(Source *source, const Message *request, GByteArray *out) {
+static void answer(GHashTable *sources, const Message *request, GByteArray *out) {
     Cursor questions = {request->data, request->size};
-    for (uint64_t question; cursor_read(&questions, &question);) {
+    for (RulesQuestion asked; cursor_read(&questions, &asked);) {
+        Source *source = g_hash_table_lookup(sources, GUINT_TO_POINTER(asked.file_number));
+        uint64_t question = asked.question;
         size_t count_at = out->len;
         uint32_t count = 0;
         g_byte_array_set_size(out, count_at + sizeof(count));
@@ -214,7 +216,7 @@ int rules_serve(Channel *channel) {
         else if (request.type == RULES_NAME_CODE)
             code_lists_answer(code_lists, &request, out);
         else
-            answer(g_hash_table_lookup(sources, number), &request, out);
+            answer(sources, &request, out);
         /* The sampler blames the oldest unanswered request for a hang, so nothing may be queued. */
         channel_send(channel, (Message){request.type, request.id, out->data, out->len, -1});
         if (channel_flush(channel, -1) < 0)

@@ -70,19 +70,6 @@ static StackEnd evaluate_cfa(const Rule *rule, const Stack *stack, const Registe
     return STACK_WHOLE;
 }
 
-static Word code_address(Word value) {
-#if defined(__aarch64__)
-    /* xpaclri removes a signature, however many bits it has, and is a no-op on older CPUs. */
-    register Word link __asm__("x30") = value;
-    __asm__("hint #7" : "+r"(link));
-    return link;
-#elif defined(__arm__)
-    return value & ~(Word)1; /* The lowest bit selects Thumb. */
-#else
-    return value;
-#endif
-}
-
 #ifdef __aarch64__
 /* A frame record may lie anywhere in its frame, so a step by it leaves the stack pointer too low.
  * The link register, which has no meaning in a caller, then holds this. */

@@ -14,3 +14,17 @@ StackEnd step_by_frame_pointer(const Stack *stack, StackEnd otherwise, Registers
 
 /* For a "stack" that holds only the return addresses that the kernel found. */
 StackEnd step_along_chain(const Stack *stack, StackEnd otherwise, Registers *registers);
+
+/* The instruction that a return address stands for. */
+static inline Word code_address(Word value) {
+#if defined(__aarch64__)
+    /* xpaclri removes a signature, however many bits it has, and is a no-op on older CPUs. */
+    register Word link __asm__("x30") = value;
+    __asm__("hint #7" : "+r"(link));
+    return link;
+#elif defined(__arm__)
+    return value & ~(Word)1; /* The lowest bit selects Thumb. */
+#else
+    return value;
+#endif
+}

@@ -2,12 +2,15 @@
 
 #include "daemon/runtime/go.h"
 #include "daemon/runtime/runtime.h"
+#include "daemon/unwind/prefetch.h"
 #include "daemon/unwind/step.h"
 
 /* Not an end: the walk must wait. */
 #define WAITING N_STACK_ENDS
 /* How long after its record an exec may still be loading the program. */
 #define EXEC_DURATION (200 * MILLISECOND)
+/* /proc shows this in every process on x86, as code with no file. */
+#define VSYSCALL_PAGE UINT64_C(0xffffffffff600000)
 
 static bool is_overdue(int64_t since) {
     return clock_now(CLOCK_MONOTONIC) - since > JOB_DEADLINE;
@@ -58,6 +61,45 @@ bool unwind_awaits_file(const Unwinder *unwinder, Walk *walk, const Mapping *map
     return await_file(unwinder, walk, mapping, file) == WAITING;
 }
 
+/* A program is new for so long: until its rules are in, nobody knows if it has a runtime. */
+static bool is_settled(const File *exe, int64_t time) {
+    return exe && exe->state == FILE_READY &&
+           time - exe->state_since > CHUNK_BUCKET_SECONDS * SECOND;
+}
+
+/* The rest of the stack may pass through any of the process's files, which must outlast the wait.
+ */
+static bool can_wait(const Walk *walk) {
+    if (!is_settled(process_exe(walk->process), walk->sample.time) || !runtimes_can_wait(walk))
+        return false;
+    for (const Space *space = walk->space; space; space = space_beneath(space)) {
+        if (space->origin && space->origin->state != ORIGIN_READ)
+            return false;
+        for (unsigned i = 0; i < space->length; i++) {
+            const Mapping *mapping = &space->mappings[i];
+            if (!mapping->file->is_lasting && mapping->file->state != FILE_READY &&
+                mapping->start != VSYSCALL_PAGE)
+                return false;
+        }
+    }
+    return true;
+}
+
+static StackEnd find_rule(const Unwinder *unwinder, Walk *walk, File *file, uint64_t offset,
+                          bool may_put_off, const Rule **ret) {
+    uint64_t question;
+    if ((*ret = rules_find(unwinder->rules, file, offset, !walk->interrupted, &question)))
+        return STACK_WHOLE;
+    if ((walk->is_put_off = may_put_off && can_wait(walk)))
+        return WAITING;
+    if (!files_still_readable(unwinder->files, file))
+        return STACK_CUT_FILE_GONE;
+    rules_add_question(unwinder->rules, file, question);
+    if (!walk->interrupted) /* Often only the leaf is new. */
+        prefetch_rules(unwinder, walk);
+    return WAITING;
+}
+
 static void add_frame(Walk *walk, File *file, uint64_t offset) {
     const Word *registers = walk->sample.registers.value;
     UserFrame frame = {file, offset, NULL, registers[REG_SP],
@@ -98,6 +140,8 @@ static StackEnd follow_rule(Walk *walk, const Rule *rule) {
 static StackEnd walk_frames(const Unwinder *unwinder, Walk *walk, bool give_up) {
     const Sample *sample = &walk->sample;
     const Mapping *mapping = NULL;
+    bool may_put_off = walk->is_put_off;
+    walk->is_put_off = false;
     while (walk->frames->len < CHUNK_MAX_DEPTH) {
         Word pc = sample->registers.value[REG_PC], within = pc - !walk->interrupted;
         if (!mapping || within < mapping->start || within >= mapping->end)
@@ -129,9 +173,8 @@ static StackEnd walk_frames(const Unwinder *unwinder, Walk *walk, bool give_up) 
         if (end == STACK_WHOLE && (sample->flags & SAMPLE_FOREIGN_ABI))
             end = STACK_CUT_FOREIGN_ABI;
         const Rule *rule = NULL;
-        if (end == STACK_WHOLE &&
-            !(rule = rules_find(unwinder->rules, file, offset, !walk->interrupted)))
-            end = WAITING;
+        if (end == STACK_WHOLE)
+            end = find_rule(unwinder, walk, file, offset, may_put_off, &rule);
         if (end == WAITING && !give_up)
             return WAITING;
 

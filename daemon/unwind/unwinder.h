@@ -35,6 +35,10 @@ typedef struct {
     const File *opened; /* The last file that this walk asked to have opened. */
     GArray *frames;     /* Of UserFrame, innermost first. */
     StackEnd end;
+    /* Given as true, it stays so if the walk stopped at a rule that it has not asked for, because
+     * nothing is lost by asking later. */
+    bool is_put_off;
+    Word prefetched_to;
 
     bool has_ended; /* All that is left is for the runtimes of `traits` to finish it. */
     unsigned traits;

@@ -239,7 +239,9 @@ def test_files_are_let_go_after_their_processes_exit(programs, cgroup, start_dae
     daemon = start_daemon(frequency=999)
 
     def descriptors():
-        return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in daemon.pids())
+        """But those of the system's own programs, which stay open for their next runs."""
+        held = [fd for pid in daemon.pids() for fd in Path(f"/proc/{pid}/fd").iterdir()]
+        return sum(not os.path.realpath(fd).startswith("/usr/") for fd in held)
 
     before = descriptors()
     mountpoint = tmp_path / "mount"

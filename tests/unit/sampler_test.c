@@ -8,6 +8,7 @@
 
 #include "common/config.h"
 #include "common/quantity.h"
+#include "daemon/capture/fleeting.h"
 #include "daemon/capture/kernel_version.h"
 #include "daemon/process/tracker.h"
 #include "daemon/unwind/rule_cache.h"
@@ -69,6 +70,39 @@ static void processes_that_began_during_a_loss_are_not_trusted(void **state) {
 #define ID "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 #define POD "0a1b2c3d-1111-2222-3333-444455556666"
 
+static void only_a_life_that_nothing_needs_is_passed_over(void **state) {
+    enum {
+        SHELL = 1,
+        PLAIN,
+        SAMPLED,
+        PARENT,
+        CHILD,
+        JUST_ENDED,
+        OLDER,
+        REUSED,
+        THREADED,
+        CLASHING
+    };
+    g_autofree Fleeting *fleeting = g_new0(Fleeting, 1);
+    fleeting_begin(fleeting, SECOND);
+    fleeting_note_needed(fleeting, SAMPLED);
+    for (uint32_t pid = PLAIN; pid <= CLASHING; pid++) {
+        fleeting_note_exit(fleeting, pid == JUST_ENDED ? SECOND - 1 : 300, pid);
+        if (pid != OLDER)
+            fleeting_note_fork(fleeting, 100, pid, pid == CHILD ? PARENT : SHELL);
+    }
+    fleeting_note_fork(fleeting, 400, REUSED, SHELL);
+    fleeting_note_fork(fleeting, 200, THREADED, THREADED);
+    fleeting_note_needed(fleeting, CLASHING + FLEETING_SLOTS);
+    for (uint32_t pid = SHELL; pid <= CLASHING; pid++) {
+        assert_int_equal(fleeting_covers(fleeting, pid, 200), pid == PLAIN || pid == CHILD);
+        assert_false(fleeting_covers(fleeting, pid + FLEETING_SLOTS, 200));
+        assert_false(fleeting_covers(fleeting, pid, 99) || fleeting_covers(fleeting, pid, 301));
+    }
+    fleeting_begin(fleeting, 2 * SECOND);
+    assert_false(fleeting_covers(fleeting, PLAIN, 200));
+}
+
 static void cgroup_paths_give_units_containers_and_pods(void **state) {
     static const struct {
         const char *text, *unit, *container, *pod;
@@ -116,7 +150,7 @@ static void the_workers_rules_are_checked(void **state) {
     for (int bad = 1; bad >= 0; bad--) {
         g_autoptr(GByteArray) reply = g_byte_array_new();
         g_byte_array_append(reply, (const void *)&(uint32_t){3}, sizeof(uint32_t));
-        for (uint16_t start = 0; start < 300; start += 100) {
+        for (uint16_t start = 0; start < 120; start += 40) {
             Rule rule = {
                 .kind = RULE_STEP, .cfa_register = bad ? N_REGS : REG_SP, .cfa_offset = start};
             g_byte_array_append(reply, (const void *)&start, sizeof(start));
@@ -128,25 +162,29 @@ static void the_workers_rules_are_checked(void **state) {
     }
     for (unsigned position = 0; position < RULE_WINDOW_SIZE; position++)
         assert_int_equal(rule_cache_find(cache, 7, 0, position)->cfa_offset,
-                         MIN(position / 100, 2) * 100);
+                         MIN(position / 40, 2) * 40);
     rule_cache_free(cache);
 }
 
 static void settings_survive_being_passed_to_a_helper(void **state) {
     g_autoptr(Config) typed = config_new();
     g_autoptr(Config) passed = config_new();
-    assert_int_equal(config_parse(typed,
-                                  "\xEF\xBB\xBF  MAX_SIZE =\u00a0"
-                                  "1.5 GiB\r\n\r\nlisten=Off\r\n"
-                                  "state-dir = \"/srv/a #1\" # why\nretention-10s=1 day 6h\n",
-                                  NULL),
-                     0);
+    assert_int_equal(
+        config_parse(typed,
+                     "\xEF\xBB\xBF  MAX_SIZE =\u00a0"
+                     "1.5 GiB\r\n\r\nlisten=Off\r\ncpu-budget=0,05 %\nmemory-budget=OFF\n"
+                     "state-dir = \"/srv/a #1\" # why\nretention-10s=1 day 6h\n",
+                     NULL),
+        0);
     g_autofree char *text = config_to_text(typed);
     assert_int_equal(config_parse(passed, text, NULL), 0);
     assert_int_equal(passed->max_size, INT64_C(3) << 29);
     assert_int_equal(passed->retention_10s, 30 * HOUR);
     assert_string_equal(passed->state_dir, "/srv/a #1");
     assert_null(passed->listen);
+    assert_int_equal(passed->cpu_budget, CONFIG_PERCENT / 20);
+    assert_int_equal(passed->memory_budget, CONFIG_OFF);
+    assert_int_equal(passed->frequency, CONFIG_AUTO);
 
     static const char *const bad[] = {"", "1h30", "-5s", "1..5s", "5 parsecs", "1e9d", "1,5h"};
     for (size_t i = 0; i < G_N_ELEMENTS(bad); i++)
@@ -185,6 +223,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_space_agrees_with_a_page_table),
         cmocka_unit_test(processes_that_began_during_a_loss_are_not_trusted),
+        cmocka_unit_test(only_a_life_that_nothing_needs_is_passed_over),
         cmocka_unit_test(cgroup_paths_give_units_containers_and_pods),
         cmocka_unit_test(kernels_that_lock_up_are_known),
         cmocka_unit_test(the_workers_rules_are_checked),
