@@ -460,6 +460,7 @@ void files_identified(Files *files, File *file, const RulesIdentity *identity) {
                         XXH3_64bits(file->id.path, strlen(file->id.path))};
     file->key = XXH3_64bits_withSeed(file->build_id, strlen(file->build_id),
                                      XXH3_64bits(facts, sizeof(facts)));
+    file->key_number = ++files->last_number;
     file->bucket_image = TABLE_NONE;
     if (identity->wants_debug && strlen(file->build_id) > 2 && file != files->vdso)
         find_debug_tables(files, file, identity->debuglink);

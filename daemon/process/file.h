@@ -29,6 +29,7 @@ struct File {
 
     /* Once it has been opened. */
     uint64_t key;
+    uint32_t key_number; /* Stands for the key, and is shorter. */
     char *build_id;
     int pin, copy; /* The copy is of a small, new file, which may well be overwritten in place. */
     Viewpoint viewpoint;

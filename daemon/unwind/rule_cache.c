@@ -74,8 +74,8 @@ const Rule *rule_cache_find(const RuleCache *cache, uint64_t image, uint64_t que
     return g_ptr_array_index(cache->rules, *row >> RULE_WINDOW_BITS);
 }
 
-RecentRule *rule_cache_recent(RuleCache *cache, uint32_t file_number, uint32_t place) {
-    uint64_t key = (uint64_t)file_number << 32 | place;
+RecentRule *rule_cache_recent(RuleCache *cache, uint32_t key_number, uint32_t place) {
+    uint64_t key = (uint64_t)key_number << 32 | place;
     return &cache->recent[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - RECENT_BITS)];
 }
 

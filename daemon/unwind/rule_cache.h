@@ -21,12 +21,12 @@ const Rule *rule_cache_find(const RuleCache *cache, uint64_t image, uint64_t que
 /* The rules of the very addresses that were last looked up, in one read of memory where an answer
  * takes four: batches come a second apart, and find the CPU's caches cold. */
 typedef struct {
-    uint32_t file_number;
+    uint32_t key_number;
     uint32_t place; /* Whatever tells the lookups in a file apart. */
     const Rule *rule;
 } RecentRule;
 /* Where that lookup is, if anywhere; the caller may fill it in. */
-RecentRule *rule_cache_recent(RuleCache *cache, uint32_t file_number, uint32_t place);
+RecentRule *rule_cache_recent(RuleCache *cache, uint32_t key_number, uint32_t place);
 
 /* True the first time only, so that each question is asked once. */
 bool rule_cache_claim(RuleCache *cache, uint64_t image, uint64_t question);

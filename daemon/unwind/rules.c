@@ -230,12 +230,12 @@ const Rule *rules_find(Rules *rules, const File *file, uint64_t offset, bool aft
     if (offset > INT32_MAX)
         return find_in_answers(rules, file, offset, after_call, ret_question);
     uint32_t place = offset * 2 + after_call;
-    RecentRule *recent = rule_cache_recent(rules->cache, file->number, place);
-    if (recent->file_number == file->number && recent->place == place)
+    RecentRule *recent = rule_cache_recent(rules->cache, file->key_number, place);
+    if (recent->key_number == file->key_number && recent->place == place)
         return recent->rule;
     const Rule *rule = find_in_answers(rules, file, offset, after_call, ret_question);
     if (rule)
-        *recent = (RecentRule){file->number, place, rule};
+        *recent = (RecentRule){file->key_number, place, rule};
     return rule;
 }
 
