@@ -48,7 +48,7 @@ static int run_annotate(const Invocation *invocation, GError **error) {
 }
 
 static const Parameter annotate_options[] = {
-    {.name = "image", .argument = "PATH", .help = "Only in this program or library"},
+    {.name = "image", .argument = "PATH", .help = "only in this program or library"},
     {0},
 };
 
@@ -61,8 +61,9 @@ const Command annotate_command = {
     .examples = "profctl --db profile.db annotate parse_row\n"
                 "profctl annotate Parser::next --since 1h --source-dir ~/src/app\n",
     .section = SECTION_HISTORY,
+    .sources = SOURCE_ANY,
     .groups = {{"Options", annotate_options},
-               {"Source and names", source_options},
+               {"Listing", source_options},
                {"Window", query_window_parameters},
                {"Filters", query_filter_parameters},
                {"Output", rows_output_options}},

@@ -67,6 +67,7 @@ const Command backup_command = {
     .examples = "profctl backup history.db\n"
                 "profctl --host board:7763 --token-file token backup board.db\n",
     .section = SECTION_UPKEEP,
+    .sources = SOURCE_ONE_HOST,
     .min_arguments = 1,
     .max_arguments = 1,
     .run = run_backup,

@@ -16,6 +16,11 @@ typedef enum {
     N_SECTIONS,
 } CommandSection;
 
+/* Where a command can find profiles. */
+enum { SOURCE_SOCKET = 1, SOURCE_HOST = 2, SOURCE_DB = 4, SOURCE_FLEET = 8 };
+#define SOURCE_ONE_HOST (SOURCE_SOCKET | SOURCE_HOST | SOURCE_DB)
+#define SOURCE_ANY (SOURCE_ONE_HOST | SOURCE_FLEET)
+
 typedef struct {
     const char *name;
     const char *arguments; /* For the usage line: "PID", "[-- COMMAND...]"; NULL for none. */
@@ -23,6 +28,7 @@ typedef struct {
     const char *details;   /* Paragraphs for --help, or NULL. */
     const char *examples;  /* Command lines, each ending in a newline. */
     CommandSection section;
+    unsigned sources; /* Those that --help lists. */
     /* Up to one with no title. A command may take output_options, query_window_parameters and
      * query_filter_parameters. Every command takes the options that say where profiles are. */
     ParameterGroup groups[10];

@@ -54,6 +54,7 @@ const Command pause_command = {
     .summary = "stop sampling; the history can still be asked",
     .examples = "profctl pause\nprofctl pause --duration 10m\n",
     .section = SECTION_CONTROL,
+    .sources = SOURCE_SOCKET,
     .groups = {{"Options", timed_options, false}},
     .run = run_control,
 };
@@ -63,6 +64,7 @@ const Command resume_command = {
     .summary = "start sampling again after a pause",
     .examples = "profctl resume\n",
     .section = SECTION_CONTROL,
+    .sources = SOURCE_SOCKET,
     .run = run_control,
 };
 
@@ -73,6 +75,7 @@ const Command set_command = {
     .details = "The change is not saved; for that, edit profd.conf and run 'profctl reload'.",
     .examples = "profctl set frequency=99\nprofctl set frequency=999 --duration 5m\n",
     .section = SECTION_CONTROL,
+    .sources = SOURCE_SOCKET,
     .groups = {{"Options", timed_options, false}},
     .min_arguments = 1,
     .max_arguments = 1,
@@ -84,5 +87,6 @@ const Command reload_command = {
     .summary = "make profd read its configuration file again",
     .examples = "profctl reload\n",
     .section = SECTION_CONTROL,
+    .sources = SOURCE_SOCKET,
     .run = run_control,
 };

@@ -227,6 +227,7 @@ const Command doctor_command = {
                 "profctl doctor --since 1h --comm postgres\n"
                 "profctl --db profile.db doctor\n",
     .section = SECTION_UPKEEP,
+    .sources = SOURCE_ANY,
     .groups = {{"Window", query_window_parameters, false},
                {"Filters", query_filter_parameters, false},
                {"Output", doctor_options, false}},

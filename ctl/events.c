@@ -164,7 +164,7 @@ static int run_events(const Invocation *invocation, GError **error) {
 }
 
 static const Parameter events_options[] = {
-    {.name = "file", .argument = "PATH", .help = "List the probes of this program or library"},
+    {.name = "file", .argument = "PATH", .help = "list the probes of this program or library"},
     {0},
 };
 

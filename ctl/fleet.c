@@ -70,6 +70,7 @@ const Command fleet_init_command = {
                 "profctl --fleet https://db.example.org:8443 --fleet-credentials admin.txt "
                 "fleet-init --cluster main\n",
     .section = SECTION_UPKEEP,
+    .sources = SOURCE_FLEET,
     .groups = {{"Options", fleet_init_options, false}},
     .run = run_fleet_init,
 };

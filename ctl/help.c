@@ -33,15 +33,31 @@ static void print_details(const char *details) {
         print_wrapped(0, 0, *line);
 }
 
+static void print_parameter(const Parameter *parameter) {
+    g_autoptr(GString) term = g_string_new(NULL);
+    if (parameter->letter)
+        g_string_append_printf(term, "-%c, ", parameter->letter);
+    g_string_append_printf(term, "--%s", parameter->name);
+    if (parameter->argument)
+        g_string_append_printf(term, " %s", parameter->argument);
+    print_entry(term->str, parameter->help);
+}
+
 static void print_parameters(const Parameter *parameters) {
-    for (const Parameter *parameter = parameters; parameter->name; parameter++) {
-        g_autoptr(GString) term = g_string_new(NULL);
-        if (parameter->letter)
-            g_string_append_printf(term, "-%c, ", parameter->letter);
-        g_string_append_printf(term, "--%s", parameter->name);
-        if (parameter->argument)
-            g_string_append_printf(term, " %s", parameter->argument);
-        print_entry(term->str, parameter->help);
+    for (const Parameter *parameter = parameters; parameter->name; parameter++)
+        print_parameter(parameter);
+}
+
+static void print_sources(unsigned sources) {
+    if (sources)
+        printf("\nSource:\n");
+    for (const Parameter *option = global_options; option->argument; option++) {
+        unsigned source = g_str_equal(option->name, "socket")       ? SOURCE_SOCKET
+                          : g_str_equal(option->name, "db")         ? SOURCE_DB
+                          : g_str_has_prefix(option->name, "fleet") ? SOURCE_FLEET
+                                                                    : SOURCE_HOST;
+        if (sources & source)
+            print_parameter(option);
     }
 }
 
@@ -62,7 +78,8 @@ static void print_examples(const char *examples) {
 
 void help_print_overview(const GPtrArray *commands) {
     static const char *const titles[N_SECTIONS] = {"History", "On demand", "Control", "Upkeep"};
-    printf("Usage: profctl [--socket PATH | --host URL | --db FILE] COMMAND [OPTION...]\n\n"
+    printf("Usage: profctl [--socket PATH | --host URL | --db FILE | --fleet URL] COMMAND "
+           "[OPTION...]\n\n"
            "Ask profd what used the CPU, now or in the past, or profile a program on demand.\n");
     for (CommandSection section = 0; section < N_SECTIONS; section++) {
         printf("\n%s:\n", titles[section]);
@@ -98,8 +115,7 @@ void help_print_command(const Command *command) {
         else
             print_parameters(group->parameters);
     }
-    printf("\nSource:\n");
-    print_parameters(global_options);
+    print_sources(command->sources);
     if (command->examples)
         print_examples(command->examples);
 }

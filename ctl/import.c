@@ -164,6 +164,7 @@ const Command import_command = {
         "profctl --db go.db import cpu.pprof\n"
         "perf script | profctl --db perf.db import -\n",
     .section = SECTION_UPKEEP,
+    .sources = SOURCE_DB,
     .groups = {{"Options", import_options, false}},
     .min_arguments = 1,
     .max_arguments = 1,

@@ -193,11 +193,6 @@ int options_parse_globals(Invocation *invocation, int argc, char **argv, GError 
     return parse(invocation, argc, argv, error);
 }
 
-static bool serves_fleet(const Command *command) {
-    return g_strv_contains((const char *[]){"fleet-init", "web", NULL}, command->name) ||
-           (query_command_find(command->name) && !g_str_equal(command->name, "backup"));
-}
-
 int options_parse_command(Invocation *invocation, int argc, char **argv, GError **error) {
     const Command *command = invocation->command;
     int first = parse(invocation, argc, argv, error);
@@ -218,7 +213,7 @@ int options_parse_command(Invocation *invocation, int argc, char **argv, GError 
         return fail(error, EINVAL, "give only one of --socket, --host, --db and --fleet");
     if ((invocation->fleet_credentials || invocation->fleet_ca) && !invocation->fleet)
         return fail(error, EINVAL, "--fleet-credentials and --fleet-ca are for --fleet");
-    if (invocation->fleet && !serves_fleet(command))
+    if (invocation->fleet && !(command->sources & SOURCE_FLEET))
         return fail(error, EINVAL, "%s is for one host, and does not take --fleet", command->name);
     if (invocation->token_file && !invocation->host)
         return fail(error, EINVAL, "--token-file is for --host");

@@ -5,8 +5,8 @@
 #include "common/error.h"
 
 const Parameter preset_options[] = {
-    {.name = "preset", .argument = "NAME", .help = "Take options from [preset NAME] in profd.conf"},
-    {.name = "config", .argument = "FILE", .help = "Read this in place of profd.conf"},
+    {.name = "preset", .argument = "NAME", .help = "take options from [preset NAME] in profd.conf"},
+    {.name = "config", .argument = "FILE", .help = "read this in place of profd.conf"},
     {0},
 };
 

@@ -155,6 +155,7 @@ Command *command_for_query(const QueryCommand *query) {
         .summary = query->summary,
         .examples = query->examples,
         .section = SECTION_HISTORY,
+        .sources = SOURCE_ANY,
         .run = run_query,
     };
     if (query->positional) {

@@ -18,7 +18,7 @@ static int run_record(const Invocation *invocation, GError **error) {
 }
 
 static const Parameter setup_options[] = {
-    {.name = "capture", .argument = "auto|bpf|perf", .help = "How stacks are copied"},
+    {.name = "capture", .argument = "auto|bpf|perf", .help = "how stacks are copied"},
     {0},
 };
 

@@ -24,13 +24,13 @@ const Parameter sampling_options[] = {
     {.name = "frequency",
      .argument = "HZ",
      .letter = 'F',
-     .help = "Samples a second on each CPU (default: 999)"},
+     .help = "samples a second on each CPU (default: 999)"},
     {.name = "event",
      .argument = "EVENT",
      .letter = 'e',
      .repeatable = true,
-     .help = "What to sample (default: cpu-clock); 'profctl events' lists them"},
-    {.name = "duration", .argument = "DUR", .help = "How long to sample"},
+     .help = "what to sample (default: cpu-clock); 'profctl events' lists them"},
+    {.name = "duration", .argument = "DUR", .help = "how long to sample"},
     {0},
 };
 

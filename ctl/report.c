@@ -267,7 +267,8 @@ const Command report_command = {
     .examples = "profctl report profile.db\n"
                 "profctl report --at 14:00 --source-dir ~/src/app\n",
     .section = SECTION_HISTORY,
-    .groups = {{"Source and names", source_options},
+    .sources = SOURCE_ONE_HOST,
+    .groups = {{"Listing", source_options},
                {"Window", query_window_parameters},
                {"Filters", query_filter_parameters}},
     .max_arguments = 1,

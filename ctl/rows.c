@@ -8,7 +8,7 @@ const Parameter rows_output_options[] = {
     {.name = "output",
      .argument = "FILE",
      .letter = 'o',
-     .help = "Write to FILE, whose extension picks the format"},
+     .help = "write to FILE, whose extension picks the format"},
     {0},
 };
 

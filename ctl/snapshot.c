@@ -145,6 +145,7 @@ const Command snapshot_command = {
                 "sudo profctl snapshot 1234 --duration 5s -o cpu.svg\n"
                 "sudo profctl snapshot 1234 -e wall\n",
     .section = SECTION_ON_DEMAND,
+    .sources = SOURCE_SOCKET | SOURCE_HOST,
     .groups = {{"Sampling", sampling_options},
                {"Presets", preset_options},
                {"Output", output_options}},

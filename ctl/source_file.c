@@ -11,9 +11,9 @@ const Parameter source_options[] = {
     {.name = "source-dir",
      .argument = "DIR",
      .repeatable = true,
-     .help = "Look here first for source files, by the longest end of their paths"},
+     .help = "look here first for source files, by the longest end of their paths"},
     {.name = "names", .argument = "short|full", .help = "full adds parameter lists to C++ names"},
-    {.name = "tz", .argument = "ZONE", .help = "The time zone (default: the local one)"},
+    {.name = "tz", .argument = "ZONE", .help = "the time zone (default: the local one)"},
     {0},
 };
 

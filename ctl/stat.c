@@ -223,8 +223,8 @@ static const Parameter counting_options[] = {
      .argument = "EVENT",
      .letter = 'e',
      .repeatable = true,
-     .help = "What to count (default: CPU time, switches, faults, cycles, instructions, branches)"},
-    {.name = "duration", .argument = "DUR", .help = "How long to count"},
+     .help = "what to count (default: CPU time, switches, faults, cycles, instructions, branches)"},
+    {.name = "duration", .argument = "DUR", .help = "how long to count"},
     {0},
 };
 

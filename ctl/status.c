@@ -218,6 +218,7 @@ const Command status_command = {
     .summary = "show what profd is doing, what it costs and how far back its history goes",
     .examples = "profctl status\nprofctl status --format json\nprofctl --db profile.db status\n",
     .section = SECTION_CONTROL,
+    .sources = SOURCE_ONE_HOST,
     .groups = {{"Output", status_options, false}},
     .run = run_status,
 };

@@ -62,6 +62,7 @@ const Command symbolize_command = {
                 "profctl --db board.db symbolize --symbols sysroot/ --vmlinux linux/vmlinux\n"
                 "sudo profctl symbolize --symbols /srv/debug\n",
     .section = SECTION_UPKEEP,
+    .sources = SOURCE_SOCKET | SOURCE_DB,
     .groups = {{"Sources of names", symbolize_options, false}},
     .run = run_symbolize,
 };

@@ -10,12 +10,12 @@ const Parameter target_options[] = {
     {.name = "all",
      .letter = 'a',
      .type = PARAMETER_FLAG,
-     .help = "Every process; a command then only sets how long"},
-    {.name = "pid", .argument = "PID", .letter = 'p', .help = "This process, with all its threads"},
-    {.name = "unit", .argument = "UNIT", .help = "This systemd unit"},
-    {.name = "cgroup", .argument = "PATH", .help = "This cgroup v2 directory and those below it"},
-    {.name = "cpu", .argument = "LIST", .help = "These CPUs, such as 0 or 0-3,8"},
-    {.name = "repeat", .argument = "N", .help = "Run the command N times and merge the runs"},
+     .help = "every process; a command then only sets how long"},
+    {.name = "pid", .argument = "PID", .letter = 'p', .help = "this process, with all its threads"},
+    {.name = "unit", .argument = "UNIT", .help = "this systemd unit"},
+    {.name = "cgroup", .argument = "PATH", .help = "this cgroup v2 directory and those below it"},
+    {.name = "cpu", .argument = "LIST", .help = "these CPUs, such as 0 or 0-3,8"},
+    {.name = "repeat", .argument = "N", .help = "run the command N times and merge the runs"},
     {0},
 };
 

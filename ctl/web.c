@@ -156,7 +156,7 @@ static int run_web(const Invocation *invocation, GError **error) {
 static const Parameter web_options[] = {
     {.name = "listen",
      .argument = "ADDR:PORT",
-     .help = "With --db or --fleet, the loopback address to serve on (default: a free port)"},
+     .help = "with --db or --fleet, the loopback address to serve on (default: a free port)"},
     {0},
 };
 
@@ -169,6 +169,7 @@ const Command web_command = {
     .examples = "sudo profctl web\n"
                 "profctl web --db profile.db\n",
     .section = SECTION_UPKEEP,
+    .sources = SOURCE_ANY,
     .groups = {{"Options", web_options}},
     .run = run_web,
 };

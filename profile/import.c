@@ -35,23 +35,37 @@ int importer_check_input(const Importer *importer, GError **error) {
     return code == Z_OK ? 0 : fail(error, EBADMSG, "the gzip data is damaged or cut short");
 }
 
+/* The next byte, which is not taken; -1 at the end of the input. */
+static int peek(Importer *importer) {
+    if (importer->unread == importer->read_end) {
+        int size = gzread(importer->input, importer->buffer, IMPORT_BUFFER_BYTES);
+        importer->unread = importer->buffer;
+        importer->read_end = importer->buffer + MAX(size, 0);
+        *importer->read_end = '\0';
+    }
+    return importer->unread < importer->read_end ? (uint8_t)*importer->unread : -1;
+}
+
 int importer_next_line(Importer *importer, GError **error) {
     GString *line = importer->line;
     g_string_truncate(line, 0);
     importer->line_number++;
     int byte;
-    while ((byte = gzgetc(importer->input)) > 0 && byte != '\n' && byte != '\r') {
-        if (line->len == MAX_LINE_BYTES)
+    while ((byte = peek(importer)) > 0 && byte != '\n' && byte != '\r') {
+        size_t length = strcspn(importer->unread, "\r\n");
+        g_string_append_len(line, importer->unread, (gssize)length);
+        importer->unread += length;
+        if (line->len > MAX_LINE_BYTES)
             return importer_bad_line(importer, "is longer than 16 MiB", error);
-        g_string_append_c(line, (char)byte);
     }
+    importer->unread += byte >= 0;
     if (byte == 0)
         return fail(error, EBADMSG,
                     "line %" PRIu64
                     " has a NUL byte, so it is binary or UTF-16; text must be UTF-8",
                     importer->line_number);
-    if (byte == '\r' && (byte = gzgetc(importer->input)) != '\n')
-        gzungetc(byte, importer->input);
+    if (byte == '\r' && peek(importer) == '\n')
+        importer->unread++;
     /* Files that were joined may each begin with a byte order mark. */
     g_string_erase(line, 0, text_skip_bom(line->str) - line->str);
     while (line->len && g_ascii_isspace(line->str[line->len - 1]))

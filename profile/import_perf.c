@@ -5,6 +5,7 @@
  *
  * Without call graphs, the only frame follows the header on its line. */
 #include <inttypes.h>
+#include <xxhash.h>
 
 #include "common/clock.h"
 #include "profile/importer.h"
@@ -18,6 +19,7 @@ static const char header_pattern[] = "^\\s*(?<comm>\\S.{0,63}?)\\s+"
                                      "(?:(?<period>\\d{1,18})(?:\\s+|$))?"
                                      "(?:(?<event>\\S+):(?:\\s+|$))?(?<rest>.*)$";
 enum { COMM = 1, PID, TID, CPU, TIME, PERIOD, EVENT, REST, N_GROUPS };
+enum { MAX_KNOWN_LINES = 1 << 17 };
 
 typedef struct {
     Importer *importer;
@@ -27,6 +29,7 @@ typedef struct {
     GArray *frames;     /* Of the sample, from the leaf. */
     GPtrArray *inlined; /* Names that wait for their real function, innermost first. */
     uint64_t inlined_address;
+    GHashTable *known_lines;      /* Most lines are repeated. Each gives a frame of this chunk. */
     char *own_frame;              /* What followed the header. */
     double first_time, last_time; /* Negative until one is seen. */
 } Parser;
@@ -111,12 +114,29 @@ static bool parse_frame(Parser *parser, char *text) {
                                     (path[0] == '[' && address >> 63)
                               : address >> 63 && ~address > 4096;
     /* Addresses in the kernel are never stored. */
-    g_autofree char *file = known_image && !kernel ? g_path_get_basename(path) : NULL;
-    g_autofree char *unnamed = file ? g_strdup_printf("%s+0x%" PRIx64, file, address) : NULL;
     bool named = *name && !g_str_equal(name, "[unknown]");
+    g_autofree char *file = known_image && !kernel && !named ? g_path_get_basename(path) : NULL;
+    g_autofree char *unnamed = file ? g_strdup_printf("%s+0x%" PRIx64, file, address) : NULL;
     add_frame(parser, (ImportImage){.path = known_image ? path : NULL, .kernel = kernel},
               named ? name : unnamed ?: "[unknown]");
     return true;
+}
+
+static bool take_frame(Parser *parser, char *line) {
+    void *known;
+    if (parser->inlined->len > 0)
+        return parse_frame(parser, line);
+    if (g_hash_table_lookup_extended(parser->known_lines, line, NULL, &known)) {
+        g_array_append_vals(parser->frames, &(uint32_t){GPOINTER_TO_UINT(known)}, 1);
+        return true;
+    }
+    g_autofree char *key = g_strdup(line);
+    unsigned depth = parser->frames->len;
+    bool is_frame = parse_frame(parser, line);
+    if (parser->frames->len > depth && g_hash_table_size(parser->known_lines) < MAX_KNOWN_LINES)
+        g_hash_table_insert(parser->known_lines, g_steal_pointer(&key),
+                            GUINT_TO_POINTER(g_array_index(parser->frames, uint32_t, depth)));
+    return is_frame;
 }
 
 static int end_sample(Parser *parser, GError **error) {
@@ -165,7 +185,10 @@ static int begin_sample(Parser *parser, char **header, GError **error) {
         if (parser->first_time < 0)
             parser->first_time = time;
         parser->last_time = MAX(parser->last_time, time);
+        const Chunk *before = importer->chunk;
         importer_advance(importer, (int64_t)((time - parser->first_time) * SECOND));
+        if (importer->chunk != before)
+            g_hash_table_remove_all(parser->known_lines);
     }
     StringId comm = chunk_add_text(importer->chunk, header[COMM]);
     parser->sample = (ChunkSample){
@@ -204,19 +227,25 @@ static int parse_line(Parser *parser, GError **error) {
         return importer_bad_line(importer, "is in a stack with too many frames", error);
     /* With -F +srcline, a frame is followed by its source line, indented by two spaces. */
     bool is_source_line = g_str_has_prefix(line, "  ") && line[2] != ' ' && strpbrk(line, ":[");
-    if (parser->in_sample && (parse_frame(parser, line) || is_source_line))
+    if (parser->in_sample && (take_frame(parser, line) || is_source_line))
         return 0;
     return importer_bad_line(importer, "is neither a sample nor a frame of 'perf script'", error);
+}
+
+static guint hash_line(const void *line) {
+    return (guint)XXH3_64bits(line, strlen(line));
 }
 
 int import_perf(Importer *importer, GError **error) {
     g_autoptr(GRegex) header = header_regex();
     g_autoptr(GArray) frames = g_array_new(FALSE, FALSE, sizeof(uint32_t));
     g_autoptr(GPtrArray) inlined = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GHashTable) known_lines = g_hash_table_new_full(hash_line, g_str_equal, g_free, NULL);
     Parser parser = {.importer = importer,
                      .header = header,
                      .frames = frames,
                      .inlined = inlined,
+                     .known_lines = known_lines,
                      .first_time = -1};
     int r = 1;
     while (r > 0 && (r = parse_line(&parser, error)) >= 0)

@@ -9,6 +9,7 @@
 /* Far above what profilers write, and far below what would overflow a sum. */
 #define IMPORT_MAX_WEIGHT (UINT64_C(1) << 62)
 enum { IMPORT_MAX_DEPTH = CHUNK_MAX_DEPTH + 256, IMPORT_MAX_EVENTS = 32 };
+enum { IMPORT_BUFFER_BYTES = 16 << 10 };
 
 typedef struct {
     char *name;
@@ -26,6 +27,7 @@ typedef struct {
     int64_t start, duration; /* The file's own, or 0. */
 
     gzFile input;
+    char buffer[IMPORT_BUFFER_BYTES + 1], *unread, *read_end; /* For lines. */
     GString *line;
     uint64_t line_number;
 } Importer;
