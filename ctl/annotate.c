@@ -9,7 +9,7 @@
 static Answer *make_listing(const Invocation *invocation, const json_t *reply) {
     Answer *answer = answer_new(FORMAT_TABLE);
     GString *body = g_string_new(NULL);
-    g_autofree char *heading = rows_describe_answer(reply);
+    g_autofree char *heading = rows_describe_answer(invocation, reply);
     if (!*row_text(reply, "empty"))
         g_string_append_printf(body, "%s\n\n", heading);
     g_autoptr(GArray) listing = source_listing(invocation, reply);

@@ -55,7 +55,8 @@ static int run_backup(const Invocation *invocation, GError **error) {
         return r;
     g_autofree char *size = g_format_size_full(status.st_size, G_FORMAT_SIZE_IEC_UNITS);
     if (file->path && S_ISREG(status.st_mode))
-        printf("Wrote %s (%s). Read it with: profctl --db %s top --since 1h\n", path, size, path);
+        printf("Wrote %s (%s). Read it with: profctl --db %s top%s\n", path, size, path,
+               invocation->db ? "" : " --since 1h");
     return 0;
 }
 

@@ -8,6 +8,7 @@
 #include "ctl/client.h"
 #include "ctl/doctor_machine.h"
 #include "ctl/doctor_package.h"
+#include "ctl/rows.h"
 
 enum { WIDTH = 100, CHECK_INDENT = 22, FINDING_INDENT = 8 };
 
@@ -17,25 +18,20 @@ static const Parameter doctor_options[] = {
     {0},
 };
 
-static const char *text_of(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
 /* Returns whether it is sampling. */
 static bool check_status(json_t *checks, const json_t *status) {
-    bool paused = g_str_equal(text_of(status, "state"), "paused");
-    doctor_add_check(checks, "daemon", paused ? "sudo profctl resume" : NULL,
-                     "%s, at %" JSON_INTEGER_FORMAT " Hz with %s capture", text_of(status, "state"),
-                     json_integer_value(json_object_get(status, "frequency")),
-                     text_of(status, "capture"));
-    if (*text_of(status, "capture_reason"))
+    bool paused = g_str_equal(row_text(status, "state"), "paused");
+    doctor_add_check(
+        checks, "daemon", paused ? "sudo profctl resume" : NULL,
+        "%s, at %" JSON_INTEGER_FORMAT " Hz with %s capture", row_text(status, "state"),
+        json_integer_value(json_object_get(status, "frequency")), row_text(status, "capture"));
+    if (*row_text(status, "capture_reason"))
         doctor_add_check(checks, "capture", "Stacks over 64K are cut until that is mended.",
-                         "not BPF: %s", text_of(status, "capture_reason"));
-    if (*text_of(status, "missing_capabilities"))
+                         "not BPF: %s", row_text(status, "capture_reason"));
+    if (*row_text(status, "missing_capabilities"))
         doctor_add_check(checks, "privileges", "Start profd with them, as its systemd unit does.",
-                         "profd lacks %s", text_of(status, "missing_capabilities"));
-    const char *failure = text_of(json_object_get(status, "storage"), "error");
+                         "profd lacks %s", row_text(status, "missing_capabilities"));
+    const char *failure = row_text(json_object_get(status, "storage"), "error");
     if (*failure)
         doctor_add_check(checks, "history", "Make room on its disk; profd recovers by itself.",
                          "%s", failure);
@@ -94,11 +90,11 @@ static void print_checks(const json_t *checks) {
     for (size_t i = 0; i < json_array_size(checks); i++) {
         const json_t *check = json_array_get(checks, i);
         bool ok = json_is_true(json_object_get(check, "ok"));
-        printf("%-6s%-*s", ok ? "ok" : "MEND", CHECK_INDENT - 6, text_of(check, "name"));
-        print_wrapped(CHECK_INDENT, text_of(check, "text"));
+        printf("%-6s%-*s", ok ? "ok" : "MEND", CHECK_INDENT - 6, row_text(check, "name"));
+        print_wrapped(CHECK_INDENT, row_text(check, "text"));
         if (!ok) {
             printf("%*s", CHECK_INDENT, "");
-            print_wrapped(CHECK_INDENT, text_of(check, "remedy"));
+            print_wrapped(CHECK_INDENT, row_text(check, "remedy"));
         }
     }
 }
@@ -109,29 +105,28 @@ static double percent_of(const json_t *object, const char *key) {
 
 static void print_finding(const json_t *finding) {
     g_autoptr(GString) line = g_string_new("");
-    g_string_printf(line, "%s: %s", text_of(finding, "kind"), text_of(finding, "subject"));
+    g_string_printf(line, "%s: %s", row_text(finding, "kind"), row_text(finding, "subject"));
     if (percent_of(finding, "stack_share") > percent_of(finding, "share"))
         g_string_append_printf(line, " (in %.1f%% of stacks)", percent_of(finding, "stack_share"));
     g_autofree char *heading = text_printable(line->str);
     printf("\n%5.1f%%  %s\n%*s", percent_of(finding, "share"), heading, FINDING_INDENT, "");
-    g_string_printf(line, "%s %s", text_of(finding, "cause"), text_of(finding, "remedy"));
+    g_string_printf(line, "%s %s", row_text(finding, "cause"), row_text(finding, "remedy"));
     print_wrapped(FINDING_INDENT, line->str);
-    g_autofree char *command = text_printable(text_of(finding, "command"));
+    g_autofree char *command = text_printable(row_text(finding, "command"));
     if (*command)
         printf("%*s$ %s\n", FINDING_INDENT, "", command);
 }
 
-static void print_findings(const json_t *report) {
+static void print_findings(const Invocation *invocation, const json_t *report) {
     const json_t *findings = json_object_get(report, "findings");
-    const json_t *window = json_object_get(report, "window");
+    g_autofree char *window = rows_window(invocation, report);
     const json_t *coverage = json_object_get(report, "coverage");
     g_autofree char *summary =
-        *text_of(report, "empty")
-            ? g_strdup(text_of(report, "empty"))
-            : g_strdup_printf("From %s to %s, %.1f%% of samples are cut, %.1f%% unnamed and %.1f%% "
+        *row_text(report, "empty")
+            ? g_strdup(row_text(report, "empty"))
+            : g_strdup_printf("From %s, %.1f%% of samples are cut, %.1f%% unnamed and %.1f%% "
                               "lost.%s",
-                              text_of(window, "since"), text_of(window, "until"),
-                              percent_of(coverage, "cut"), percent_of(coverage, "unnamed"),
+                              window, percent_of(coverage, "cut"), percent_of(coverage, "unnamed"),
                               percent_of(coverage, "lost"),
                               json_array_size(findings) ? "" : " There is nothing to mend.");
     print_wrapped(0, summary);
@@ -143,7 +138,7 @@ static void print_findings(const json_t *report) {
         printf("\n%" JSON_INTEGER_FORMAT " more; --limit 0 lists them all.\n", more);
 }
 
-static void print_report(const json_t *report, Format format) {
+static void print_report(const Invocation *invocation, const json_t *report, Format format) {
     if (format == FORMAT_JSON) {
         json_dumpf(report, stdout, JSON_COMPACT | JSON_REAL_PRECISION(6));
         printf("\n");
@@ -153,7 +148,7 @@ static void print_report(const json_t *report, Format format) {
     print_checks(checks);
     if (json_object_get(report, "findings")) {
         printf("%s", json_array_size(checks) ? "\n" : "");
-        print_findings(report);
+        print_findings(invocation, report);
     }
 }
 
@@ -163,7 +158,7 @@ static void point_commands_at(json_t *findings, const char *db) {
     g_autofree char *printable = text_printable(quoted);
     for (size_t i = 0; i < json_array_size(findings); i++) {
         json_t *finding = json_array_get(findings, i);
-        const char *command = text_of(finding, "command"), *verb = g_strrstr(command, "symbolize");
+        const char *command = row_text(finding, "command"), *verb = g_strrstr(command, "symbolize");
         if (verb)
             json_object_set_new(
                 finding, "command",
@@ -211,7 +206,7 @@ static int run_doctor(const Invocation *invocation, GError **error) {
         doctor_name_packages(json_object_get(report, "findings"), invocation->db != NULL);
     if (invocation->db)
         point_commands_at(json_object_get(report, "findings"), invocation->db);
-    print_report(report, format);
+    print_report(invocation, report, format);
     return healthy ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

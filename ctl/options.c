@@ -117,6 +117,9 @@ static int unknown_option(const Grammar *grammar, const Command *command, const 
         if (is_misspelling(typed + 2, grammar->names->pdata[i]))
             return fail(error, EINVAL, "unknown option %s; did you mean --%s?", typed,
                         (char *)grammar->names->pdata[i]);
+    if (command && command->section == SECTION_ON_DEMAND &&
+        (g_str_equal(typed, "-g") || g_str_equal(typed, "--call-graph")))
+        return fail(error, EINVAL, "unknown option %s; samples always have whole stacks", typed);
     if (!command)
         return fail(error, EINVAL, "unknown option %s before the command; see profctl --help",
                     typed);
@@ -193,6 +196,17 @@ int options_parse_globals(Invocation *invocation, int argc, char **argv, GError 
     return parse(invocation, argc, argv, error);
 }
 
+static int unexpected_argument(const Invocation *invocation, GError **error) {
+    const Command *command = invocation->command;
+    const char *word = invocation->arguments[command->max_arguments];
+    if (command->sources & SOURCE_DB && !invocation->db &&
+        g_file_test(word, G_FILE_TEST_IS_REGULAR))
+        return fail(error, EINVAL,
+                    "unexpected argument '%s'; to read that file, put --db before it", word);
+    return fail(error, EINVAL, "unexpected argument '%s'; see profctl %s --help", word,
+                command->name);
+}
+
 int options_parse_command(Invocation *invocation, int argc, char **argv, GError **error) {
     const Command *command = invocation->command;
     int first = parse(invocation, argc, argv, error);
@@ -207,8 +221,7 @@ int options_parse_command(Invocation *invocation, int argc, char **argv, GError 
         return fail(error, EINVAL, "%s needs %s; see profctl %s --help", command->name,
                     command->arguments, command->name);
     if (!command->runs_program && invocation->n_arguments > command->max_arguments)
-        return fail(error, EINVAL, "unexpected argument '%s'; see profctl %s --help",
-                    invocation->arguments[command->max_arguments], command->name);
+        return unexpected_argument(invocation, error);
     if (!!invocation->socket + !!invocation->host + !!invocation->db + !!invocation->fleet > 1)
         return fail(error, EINVAL, "give only one of --socket, --host, --db and --fleet");
     if ((invocation->fleet_credentials || invocation->fleet_ca) && !invocation->fleet)

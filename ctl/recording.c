@@ -189,8 +189,8 @@ static void explain_few_samples(const Recording *recording, const json_t *summar
             "foreground, or take 'profctl snapshot PID' of what is left.",
             lead);
     else if (seconds > 0.2 && cpu_seconds < seconds / 4)
-        say("%s it was mostly asleep, with %.3f s of CPU time in %.1f s. '-e off-cpu' shows where "
-            "it waits.",
+        say("%s it was mostly asleep or waiting for a CPU, with %.3f s of CPU time in %.1f s. "
+            "'-e off-cpu' shows where it sleeps.",
             lead, cpu_seconds, seconds);
     else
         say("%s it was too short, with %.3f s of CPU time. Sample faster (-F 10000), or for "

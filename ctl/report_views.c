@@ -200,8 +200,8 @@ static int load_tree(const ReportSource *source, View *view, GError **error) {
     return r;
 }
 
-static void finish(View *view) {
-    view->summary = rows_describe_answer(view->answer);
+static void finish(const ReportSource *source, View *view) {
+    view->summary = rows_describe_answer(source->invocation, view->answer);
     if (view->rows->len == 0)
         add_row(view, NULL, 0,
                 g_strdup(*row_text(view->answer, "empty") ? row_text(view->answer, "empty")
@@ -252,7 +252,7 @@ int view_open_first(const ReportSource *source, View **ret, GError **error) {
             view->cursor = (int)i;
     }
     view->path = g_strdup("");
-    finish(view);
+    finish(source, view);
     *ret = g_steal_pointer(&view);
     return 0;
 }
@@ -301,7 +301,7 @@ int view_open(const ReportSource *source, const View *from, ViewKind kind, View 
                                    : load_tree(source, view, error);
     if (r < 0)
         return r;
-    finish(view);
+    finish(source, view);
     *ret = g_steal_pointer(&view);
     return 0;
 }

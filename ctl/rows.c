@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 #include "ctl/ask.h"
+#include "query/moment.h"
 
 const Parameter rows_output_options[] = {
     {.name = "format", .argument = "FORMAT", .help = "table, json or csv"},
@@ -52,12 +53,23 @@ int rows_ask(const Invocation *invocation, const char *db, const char *command,
     return *ret ? 0 : fail(error, EPROTO, "the answer to %s is not JSON", command);
 }
 
-char *rows_describe_answer(const json_t *answer) {
-    const json_t *window = json_object_get(answer, "window");
+char *rows_describe_answer(const Invocation *invocation, const json_t *answer) {
+    g_autofree char *window = rows_window(invocation, answer);
     bool is_count = g_str_equal(row_text(answer, "unit"), "count");
     g_autofree char *line = g_strdup_printf(
-        "%s to %s: %.*f%s %s, %.0f samples", row_text(window, "since"), row_text(window, "until"),
-        is_count ? 0 : 3, row_number(answer, "total"), is_count ? "" : " s of",
-        row_text(answer, "event"), row_number(answer, "samples"));
+        "%s: %.*f%s %s, %.0f samples", window, is_count ? 0 : 3, row_number(answer, "total"),
+        is_count ? "" : " s of", row_text(answer, "event"), row_number(answer, "samples"));
     return text_printable(line);
+}
+
+char *rows_window(const Invocation *invocation, const json_t *reply) {
+    const char *name = invocation_get(invocation, "tz");
+    const json_t *window = json_object_get(reply, "window");
+    g_autoptr(GTimeZone) zone = NULL;
+    if (!name || moment_zone(name, &zone, NULL) < 0)
+        zone = g_time_zone_new_local();
+    Moment since = {0}, until = {0};
+    moment_parse(row_text(window, "since"), 0, zone, &since, NULL);
+    moment_parse(row_text(window, "until"), 0, zone, &until, NULL);
+    return moment_format_span(since.time, until.time, zone);
 }

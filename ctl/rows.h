@@ -27,4 +27,7 @@ static inline double row_number(const json_t *row, const char *key) {
 }
 
 /* An answer's window and total, as one printable line. */
-char *rows_describe_answer(const json_t *answer);
+char *rows_describe_answer(const Invocation *invocation, const json_t *answer);
+
+/* The window that an answer covers, as the heading of a table gives it. */
+char *rows_window(const Invocation *invocation, const json_t *reply);

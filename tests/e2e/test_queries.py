@@ -192,6 +192,7 @@ def test_backup_of_a_file(db, tmp_path):
     ("top --format pprof", "top writes json, table or csv"),
     ("top --tz /etc/passwd", "is not a time zone"),
     ("top extra", "unexpected argument 'extra'"),
+    ("record -g true", "always have whole stacks"),
     ("top --socket s", "only one of"),
     ("timeline --step 1ms", "--step: "),
     ("flame -o graph.png", "names no format"),

@@ -1,6 +1,7 @@
 /* Profiles on their way in, and the questions that are put to them. */
 #include "common/fd.h"
 #include "profile/import.h"
+#include "profile/pprof.pb-c.h"
 #include "storage/fleet/remote.h"
 #include "tests/fuzz/asking.h"
 #include "tests/unit/store_fixture.h"
@@ -53,6 +54,15 @@ static bool run_import(Cursor input) {
         store_and_ask((Chunk **)imported->chunks->pdata, imported->chunks->len,
                       sum / STORED_ONE_IN);
     return true;
+}
+
+/* What is no message at all would lead the search away, to the importers of text. */
+static bool run_pprof(Cursor input) {
+    Pprof__Profile *message = pprof__profile__unpack(NULL, input.left, input.at);
+    if (!message)
+        return false;
+    pprof__profile__free_unpacked(message, NULL);
+    return run_import(input);
 }
 
 /* Compressed, and not. */
@@ -137,10 +147,9 @@ static bool run_clickhouse(Cursor input) {
     return body && memmem(g_bytes_get_data(body, NULL), g_bytes_get_size(body), "hot_leaf", 8);
 }
 
-/* The importers are told apart by the contents, so those three differ in their seeds. */
 const Target profile_targets[] = {
     {"folded", run_import, NULL, write_folded},
-    {"pprof", run_import, NULL, write_pprof},
+    {"pprof", run_pprof, NULL, write_pprof},
     {"perf-script", run_import},
     {"chunk", run_chunk, NULL, write_chunks},
     {"query", run_query, open_history, write_queries},
