@@ -39,6 +39,8 @@ struct HotspotCode {
     Mark highest, marks[N_MARKS]; /* Newest first. */
     Word n_unloaded, nmethod_name_at;
     int64_t quiet_since; /* No class has been unloaded since then. */
+    HotspotSurvey survey;
+    int64_t same_classes_since, same_code_since; /* What was checked since then still holds. */
 };
 
 static NamedCall call_of(const HotspotVm *vm, const HotspotMethod *method, int32_t index) {
@@ -104,6 +106,20 @@ static void look_for_unloading(HotspotCode *code) {
         note_unloading(code, count);
 }
 
+static void survey(HotspotCode *code) {
+    HotspotSurvey before = code->survey, *now = &code->survey;
+    if (hotspot_vm_survey(code->vm, now)) {
+        note_unloading(code, now->n_unloaded);
+    } else {
+        *now = (HotspotSurvey){0};
+        look_for_unloading(code);
+    }
+    if (!now->classes || now->classes != before.classes)
+        code->same_classes_since = now->classes ? code->now : INT64_MAX;
+    if (!now->code || now->code != before.code)
+        code->same_code_since = now->code ? code->now : INT64_MAX;
+}
+
 static void note_ids(HotspotCode *code, uint32_t compile_id, uint64_t class_id) {
     Mark *highest = &code->highest;
     if (compile_id > highest->compile_id || class_id > highest->class_id)
@@ -123,7 +139,7 @@ void hotspot_code_begin(HotspotCode *code, int64_t now, size_t max_bytes) {
         code->marks[0] = code->highest;
     }
     code->now = now;
-    look_for_unloading(code);
+    survey(code);
 }
 
 void hotspot_code_turn_to(HotspotCode *code, int64_t time) {
@@ -189,7 +205,7 @@ const HotspotMethod *hotspot_code_method(HotspotCode *code, Word address) {
     HotspotMethod *known = g_hash_table_lookup(code->methods, key);
     if (known && known->checked_at >= MAX(code->sample_time, code->quiet_since))
         return known;
-    if (known && hotspot_method_is_current(code->vm, known)) {
+    if (known && (known->checked_at >= code->same_classes_since || hotspot_method_is_current(code->vm, known))) {
         known->checked_at = MAX(code->now, code->quiet_since);
         return known;
     }
@@ -338,7 +354,7 @@ const HotspotBlob *hotspot_code_blob(HotspotCode *code, Word address) {
     Entry *known = g_tree_lookup(code->blobs, &(HotspotBlob){.start = address, .end = address + 1});
     if (known && known->blob.checked_at >= code->sample_time)
         return &known->blob;
-    if (known && is_current(code->vm, &known->blob)) {
+    if (known && (known->blob.checked_at >= code->same_code_since || is_current(code->vm, &known->blob))) {
         known->blob.checked_at = code->now;
         return &known->blob;
     }

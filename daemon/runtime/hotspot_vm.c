@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sys/uio.h>
+#include <xxhash.h>
 
 enum {
     PAGE = HOTSPOT_PAGE,
@@ -40,6 +41,7 @@ static const Wanted wanted[] = {
     FIELD(heap_memory, "CodeHeap", "_memory"),
     FIELD(heap_map, "CodeHeap", "_segmap"),
     FIELD(heap_shift, "CodeHeap", "_log2_segment_size"),
+    SIZE(heap_size, "CodeHeap"),
     FIELD(space_low, "VirtualSpace", "_low"),
     FIELD(space_limit, "VirtualSpace", "_high_boundary"),
     FIELD(block_used, "HeapBlock::Header", "_used"),
@@ -209,6 +211,7 @@ static int read_heaps(PageCache *cache) {
     for (unsigned i = 0; i < count; i++) {
         Word heap =
             peek_word(cache, peek_word(cache, array + layout->array_data) + i * sizeof(Word));
+        vm->heap_records[i] = heap;
         vm->heaps[i] =
             (HotspotHeap){peek_word(cache, heap + layout->heap_memory + layout->space_low),
                           peek_word(cache, heap + layout->heap_memory + layout->space_limit),
@@ -280,6 +283,7 @@ static int attach(PageCache *cache, const Word *symbols) {
     if (!vm->call_stub_return)
         return -EAGAIN;
     vm->unloaded_at = find_counter(cache, "java.cls.unloadedClasses");
+    vm->loaded_at = find_counter(cache, "java.cls.loadedClasses");
     r = read_heaps(cache);
     return r < 0 ? r : read_codelets(cache);
 }
@@ -289,6 +293,34 @@ int hotspot_vm_attach(HotspotVm *vm, const Word symbols[N_HOTSPOT_SYMBOLS]) {
     cache->vm = vm;
     int r = attach(cache, symbols);
     return vm->failure ? vm->failure : r;
+}
+
+/* A class is counted before its methods can run, even one that only redefines another. Code is
+ * counted just after it can, but by then it has changed its heap's record. */
+bool hotspot_vm_survey(HotspotVm *vm, HotspotSurvey *ret) {
+    enum { FIRST_SEARCH = 4 };
+    if (!vm->unloaded_at || !vm->loaded_at)
+        return false;
+    /* The compilers start after the first Java code has run, if at all. */
+    if (++vm->n_surveys >= FIRST_SEARCH && !vm->compiled_at &&
+        (vm->n_surveys & (vm->n_surveys - 1)) == 0) {
+        g_autofree PageCache *cache = g_new0(PageCache, 1);
+        cache->vm = vm;
+        vm->compiled_at = find_counter(cache, "sun.ci.totalCompiles");
+    }
+    Word n_loaded, n_compiled;
+    uint8_t records[HOTSPOT_MAX_HEAPS * HOTSPOT_MAX_HEADER];
+    size_t size = vm->layout.heap_size;
+    HotspotPiece pieces[HOTSPOT_MAX_PIECES] = {{vm->unloaded_at, &ret->n_unloaded, sizeof(Word)},
+                                               {vm->loaded_at, &n_loaded, sizeof(Word)},
+                                               {vm->compiled_at, &n_compiled, sizeof(Word)}};
+    for (unsigned i = 0; i < vm->n_heaps; i++)
+        pieces[3 + i] = (HotspotPiece){vm->heap_records[i], records + i * size, size};
+    if (!hotspot_gather(vm, pieces, vm->compiled_at ? 3 + vm->n_heaps : 2))
+        return false;
+    ret->classes = (uint64_t)n_loaded + 1;
+    ret->code = vm->compiled_at ? XXH3_64bits_withSeed(records, vm->n_heaps * size, n_compiled) : 0;
+    return true;
 }
 
 void hotspot_vm_clear(HotspotVm *vm) {

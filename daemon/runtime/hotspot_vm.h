@@ -32,7 +32,7 @@ typedef struct {
     Word version_at, heaps_at, interpreter_at, call_stub_return_at, counters_at;
     Word counters_first, counter_length, counter_name, counter_value;
     Word array_length, array_data;
-    Word heap_memory, heap_map, heap_shift, space_low, space_limit, block_used, block_size;
+    Word heap_memory, heap_map, heap_shift, heap_size, space_low, space_limit, block_used, block_size;
     Word queue_buffer, queue_end, codelet_length, codelet_description, codelet_size;
     Word blob_name, blob_length, blob_frame_complete, blob_frame_words, blob_code, blob_code_end;
     Word nmethod_method, nmethod_scopes, nmethod_deopt, nmethod_deopt_mh, nmethod_original_pc;
@@ -66,17 +66,27 @@ typedef struct {
     int version;
     HotspotLayout layout;
     HotspotHeap heaps[HOTSPOT_MAX_HEAPS];
+    Word heap_records[HOTSPOT_MAX_HEAPS];
     unsigned n_heaps;
     GArray *codelets; /* By address. NULL until the VM has started. */
     Word call_stub_return;
-    Word unloaded_at; /* Of the count of unloaded classes; 0 with -XX:-UsePerfData. */
+    Word unloaded_at, loaded_at, compiled_at; /* Of counts; 0 with -XX:-UsePerfData. */
+    uint64_t n_surveys;
 } HotspotVm;
+
+/* While `classes` stays the same, no method has taken another's memory, and while `code` does, no
+ * compiled code has. Each is 0 if the VM does not tell. */
+typedef struct {
+    Word n_unloaded;
+    uint64_t classes, code;
+} HotspotSurvey;
 
 /* -EAGAIN while the VM is starting. -ENOTSUP if it is of an unknown kind: `version` is then set, if
  * it could be found. If `version` is set beforehand, so is `layout`. */
 int hotspot_vm_attach(HotspotVm *vm, const Word symbols[N_HOTSPOT_SYMBOLS]);
 /* For a VM whose library lies `distance` above that of the one that the layout came from. */
 void hotspot_layout_move(HotspotLayout *layout, Word distance);
+bool hotspot_vm_survey(HotspotVm *vm, HotspotSurvey *ret);
 void hotspot_vm_clear(HotspotVm *vm);
 
 const HotspotHeap *hotspot_heap_at(const HotspotVm *vm, Word address);
