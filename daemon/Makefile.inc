@@ -88,7 +88,8 @@ profd_worker_SOURCES += daemon/unwind/code_rules_arm.c daemon/unwind/exidx.c dae
 endif
 
 BPF_PROGRAM = daemon/capture/capture.bpf.c daemon/capture/bpf_abi.h daemon/capture/kernel_types.bpf.h
-BPF_PROGRAM += daemon/runtime/go.bpf.h daemon/runtime/hotspot.bpf.h daemon/runtime/notes.bpf.h daemon/runtime/notes_abi.h \
+BPF_PROGRAM += daemon/runtime/go.bpf.h daemon/runtime/hotspot.bpf.h \
+	daemon/runtime/python_function.bpf.h daemon/runtime/notes.bpf.h daemon/runtime/notes_abi.h \
 	daemon/runtime/python.bpf.h
 EXTRA_DIST += $(BPF_PROGRAM)
 

@@ -205,7 +205,8 @@ const HotspotMethod *hotspot_code_method(HotspotCode *code, Word address) {
     HotspotMethod *known = g_hash_table_lookup(code->methods, key);
     if (known && known->checked_at >= MAX(code->sample_time, code->quiet_since))
         return known;
-    if (known && (known->checked_at >= code->same_classes_since || hotspot_method_is_current(code->vm, known))) {
+    if (known && (known->checked_at >= code->same_classes_since ||
+                  hotspot_method_is_current(code->vm, known))) {
         known->checked_at = MAX(code->now, code->quiet_since);
         return known;
     }
@@ -354,7 +355,8 @@ const HotspotBlob *hotspot_code_blob(HotspotCode *code, Word address) {
     Entry *known = g_tree_lookup(code->blobs, &(HotspotBlob){.start = address, .end = address + 1});
     if (known && known->blob.checked_at >= code->sample_time)
         return &known->blob;
-    if (known && (known->blob.checked_at >= code->same_code_since || is_current(code->vm, &known->blob))) {
+    if (known &&
+        (known->blob.checked_at >= code->same_code_since || is_current(code->vm, &known->blob))) {
         known->blob.checked_at = code->now;
         return &known->blob;
     }

@@ -2,7 +2,8 @@
  *
  * The VM reuses the memory of retired code and of unloaded classes. So whatever is remembered is
  * checked after the sample that uses it was taken: compiled code by its compile ID, and a method by
- * its class's ID. Neither is ever reused. A VM that has loaded or compiled nothing needs no such checks. What is first seen after the sample needs other evidence.
+ * its class's ID. Neither is ever reused. A VM that has loaded or compiled nothing needs no such
+ * checks. What is first seen after the sample needs other evidence.
  */
 #pragma once
 

@@ -32,7 +32,8 @@ typedef struct {
     Word version_at, heaps_at, interpreter_at, call_stub_return_at, counters_at;
     Word counters_first, counter_length, counter_name, counter_value;
     Word array_length, array_data;
-    Word heap_memory, heap_map, heap_shift, heap_size, space_low, space_limit, block_used, block_size;
+    Word heap_memory, heap_map, heap_shift, heap_size, space_low, space_limit, block_used,
+        block_size;
     Word queue_buffer, queue_end, codelet_length, codelet_description, codelet_size;
     Word blob_name, blob_length, blob_frame_complete, blob_frame_words, blob_code, blob_code_end;
     Word nmethod_method, nmethod_scopes, nmethod_deopt, nmethod_deopt_mh, nmethod_original_pc;

@@ -23,6 +23,9 @@ struct python_layout {
     __u16 object_type, type_size, bytes_length, bytes_data;
     __u16 text_length, text_state, text_kind_shift, text_data, text_wide_data;
     __u16 minor_version, calls;
+    /* Only before 3.11. The names are the qualified ones. */
+    __u16 frame_generator, frame_locals, generator_name;
+    __u16 function_code, function_name, function_dict, function_size;
 };
 
 enum { HOTSPOT_MAX_HEAPS = 3, HOTSPOT_MAP_FREE = 0xff };
@@ -58,6 +61,7 @@ struct bpf_runtime {
 
 enum {
     NOTE_PYTHON_FRAMES,
+    NOTE_PYTHON_FUNCTION,
     NOTE_PYTHON_CODE,
     NOTE_GOROUTINE,
     NOTE_JAVA_CODE,
@@ -106,6 +110,14 @@ struct python_code {
     __u8 name[PYTHON_MAX_NAME], file[PYTHON_MAX_FILE], lines[PYTHON_FIRST_LINES];
 };
 
+/* Before 3.11, this may come just before a python_code: the qualified name of a function that has
+ * that code. The program may have changed it. */
+struct python_function {
+    struct python_text name_text;
+    __u32 is_nested;
+    __u8 name[PYTHON_MAX_NAME];
+};
+
 /* The goroutine for which a thread works on its system stack. Its stack's bytes follow. */
 struct goroutine {
     __u64 pc, sp; /* Where it stopped; the PC is 0 if it did not say. */
@@ -122,6 +134,7 @@ struct bpf_note {
     __u32 tag, kind;
     union {
         struct python_frames python_frames;
+        struct python_function python_function;
         struct python_code python_code;
         struct goroutine goroutine;
         struct java_code java_code;

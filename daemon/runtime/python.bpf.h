@@ -1,7 +1,7 @@
 /* Reads the sampled thread's Python frames, which are gone a moment later. */
 #pragma once
 
-#include "daemon/runtime/notes.bpf.h"
+#include "daemon/runtime/python_function.bpf.h"
 
 enum {
     PYTHON_MAX_NOTES = 4096 / PYTHON_FRAMES_PER_NOTE + 1,
@@ -58,13 +58,30 @@ static __always_inline bool copy_text(const struct python_walk *walk, __u64 text
     return (state & COMPACT) && read_some(&walk->reader, into, room, kept, data + size - kept) == 0;
 }
 
+static __always_inline void send_function(const struct python_walk *walk, __u64 frame) {
+    bool is_nested = walk->out->scratch[OLD_PYTHON_CODE_FLAGS] & OLD_PYTHON_NESTED;
+    __u64 name = find_qualified_name(&walk->reader, walk->layout, frame,
+                                     SCRATCH(walk, __u64, code_name), is_nested);
+    struct bpf_note *note = name ? note_begin(&walk->reader, NOTE_PYTHON_FUNCTION) : NULL;
+    if (!note)
+        return;
+    struct python_function *function = &note->python_function;
+    function->is_nested = is_nested;
+    if (copy_text(walk, name, function->name, PYTHON_MAX_NAME, &function->name_text))
+        note_send(&walk->reader, note);
+    else
+        bpf_ringbuf_discard(note, BPF_RB_NO_WAKEUP);
+}
+
 /* The code object is in the scratch space. */
-static __always_inline bool send_code(const struct python_walk *walk, __u64 key) {
+static __always_inline bool send_code(const struct python_walk *walk, __u64 frame, __u64 key) {
     const struct reader *reader = &walk->reader;
     const struct python_layout *layout = walk->layout;
     if (read_word(reader, SCRATCH(walk, __u64, object_type) + layout->type_size) !=
         layout->code_size)
         return false;
+    if (layout->function_size)
+        send_function(walk, frame);
     struct bpf_note *note = note_begin(reader, NOTE_PYTHON_CODE);
     if (!note)
         return false;
@@ -91,7 +108,8 @@ static __always_inline bool send_code(const struct python_walk *walk, __u64 key)
 }
 
 /* 0 if that is no code object. Addresses alone would not do: they are soon used again. */
-static __always_inline __u64 identify_code(const struct python_walk *walk, __u64 code) {
+static __always_inline __u64 identify_code(const struct python_walk *walk, __u64 frame,
+                                           __u64 code) {
     if (read_some(&walk->reader, walk->out->scratch, PYTHON_SCRATCH, walk->layout->code_size,
                   code) != 0)
         return 0;
@@ -102,7 +120,7 @@ static __always_inline __u64 identify_code(const struct python_walk *walk, __u64
     key = mix(key, text_mark(walk, SCRATCH(walk, __u64, code_file))) | 1;
     __u32 index = key >> (64 - PYTHON_SENT_BITS);
     __u64 *sent = bpf_map_lookup_elem(&python_sent, &index);
-    if (!sent || (*sent != key && !send_code(walk, key)))
+    if (!sent || (*sent != key && !send_code(walk, frame, key)))
         return 0;
     *sent = key;
     return key;
@@ -133,7 +151,7 @@ static long read_python_frame(__u32 turn, struct python_walk *walk) {
     }
     if (layout->calls == PYTHON_CALLS_SHIM && mark >= PYTHON_FIRST_SHIM_OWNER)
         out->anchor = frame - walk->reader.sample->stack_start;
-    else if (!(out->code = identify_code(walk, code)))
+    else if (!(out->code = identify_code(walk, frame, code)))
         return LOOP_STOP;
     walk->out->count++;
     walk->state = PYTHON_GOES_ON;

@@ -64,6 +64,26 @@ static void append_text(GString *out, const uint8_t *bytes, struct python_text t
     g_string_append_c(out, '\0');
 }
 
+/* Functions that share their code, such as those of named tuples, may each claim a class. */
+static bool is_compilers_name(const char *qualified, const char *plain, bool is_nested) {
+    const char *dot = strrchr(qualified, '.');
+    return dot && g_str_equal(dot + 1, plain) &&
+           is_nested == (strstr(qualified, ".<locals>.") != NULL);
+}
+
+static void append_name(GString *out, const struct python_code *code,
+                        const struct bpf_note *before) {
+    size_t start = out->len;
+    append_text(out, code->name, code->name_text);
+    if (before->kind != NOTE_PYTHON_FUNCTION)
+        return;
+    const struct python_function *function = &before->python_function;
+    g_autoptr(GString) qualified = g_string_new(NULL);
+    append_text(qualified, function->name, function->name_text);
+    if (is_compilers_name(qualified->str, out->str + start, function->is_nested))
+        g_string_append_len(g_string_truncate(out, start), qualified->str, (gssize)qualified->len);
+}
+
 void python_codes_add(PythonCodes *codes, const Sample *sample, unsigned number) {
     const struct python_code *sent = &sample->notes[number]->python_code;
     Generation *generation = &codes->generations[0];
@@ -78,7 +98,7 @@ void python_codes_add(PythonCodes *codes, const Sample *sample, unsigned number)
         python_lines_decode(sent->minor_version, (Cursor){table, size}, sent->first_line);
     g_autoptr(GString) all =
         g_string_new_len(runs->data, (gssize)(runs->len * sizeof(PythonLineRun)));
-    append_text(all, sent->name, sent->name_text);
+    append_name(all, sent, sample->notes[number - (number > 0)]);
     append_text(all, sent->file, sent->file_text);
     table_intern(&generation->codes,
                  &(Code){sent->key, g_memdup2(all->str, all->len), runs->len, sent->first_line});

@@ -21,9 +21,12 @@ enum { OLDEST = 9, FIRST_WITH_TABLE = 13, NEWEST = 14, MAX_THREADS = 2048, PTHRE
 
 static const struct python_layout fixed_layouts[FIRST_WITH_TABLE - OLDEST] = {
     {COMMON_FIELDS, FRAME_OBJECT_FIELDS, .minor_version = 9, .calls = PYTHON_CALLS_BARE,
-     .frame_position = 104},
+     .frame_position = 104, .frame_generator = 96, .frame_locals = 360, .generator_name = 56,
+     .function_code = 16, .function_name = 104, .function_dict = 72, .function_size = 120},
     {COMMON_FIELDS, FRAME_OBJECT_FIELDS, .minor_version = 10, .calls = PYTHON_CALLS_CFRAME,
-     .frame_position = 96, .thread_cframe = 48, .cframe_previous = 8},
+     .frame_position = 96, .thread_cframe = 48, .cframe_previous = 8, .frame_generator = 88,
+     .frame_locals = 352, .generator_name = 48, .function_code = 48, .function_name = 40,
+     .function_dict = 88, .function_size = 128},
     {COMMON_FIELDS, BARE_FRAME_FIELDS, .minor_version = 11, .calls = PYTHON_CALLS_FLAGGED,
      .interpreter_threads = 16, .thread_id = 152, .cframe_frame = 8, .cframe_previous = 16,
      .frame_previous = 48, .frame_code = 32, .frame_mark = 68, .code_first_line = 72,

@@ -26,6 +26,13 @@ PYFLAKES = ["/usr/bin/python3", "-m", "pyflakes",
 NODE_FLAGS = ["--perf-basic-prof", "--interpreted-frames-native-stack"]
 TSC = ["/usr/bin/tsc", "--noEmit", "--allowJs", "--checkJs", "--target", "es2022",
        *sorted(f"ui/{path.name}" for path in (SOURCE / "web" / "ui").glob("*.js"))]
+PYFLAKES_LOOP = """import sys, pyflakes.api
+while True: list(map(pyflakes.api.checkPath, sys.argv[1:]))"""
+TSC_LOOP = """const ts = require('/usr/share/nodejs/typescript');
+const {fileNames, options} = ts.parseCommandLine(process.argv.slice(1));
+for (;;) ts.getPreEmitDiagnostics(ts.createProgram(fileNames, options));"""
+JDK = next(Path("/usr/lib/jvm").glob("java-17-openjdk-*"))
+JAVA_SOURCES = sorted((WORKLOADS / "java").glob("*.java"))
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 PY_SPY = shutil.which("py-spy")
 PY_SPY_RATE = 99
@@ -150,19 +157,37 @@ def beside_py_spy(directory):
              f"{ours / theirs:.2f} ({ours:.2%} and {theirs:.2%} of a CPU)", "0.5")]
 
 
-def all_four(directory):
-    jdk = next(Path("/usr/lib/jvm").glob("java-17-openjdk-*"))
-    with Cgroup() as cgroup, Daemon(directory / "four", cgroup) as daemon:
-        repeated(cgroup, *PYFLAKES)
-        repeated(cgroup, "sh", "-c", "go build -gcflags=-D=$$ net/http")
-        repeated(cgroup, *with_own_tmp(directory, "node", *NODE_FLAGS, *TSC))
-        repeated(cgroup, jdk / "bin" / "javac", "-d", directory / "classes",
-                 *(WORKLOADS / "java").glob("*.java"))
+def start_programs(cgroup, directory):
+    repeated(cgroup, *PYFLAKES)
+    repeated(cgroup, "sh", "-c", "go build -gcflags=-D=$$ net/http")
+    repeated(cgroup, *with_own_tmp(directory, "node", *NODE_FLAGS, *TSC))
+    repeated(cgroup, JDK / "bin" / "javac", "-d", directory / "classes", *JAVA_SOURCES)
+
+
+def start_services(cgroup, directory):
+    """The same kinds of work, each in one process that lasts."""
+    subprocess.run(["go", "build", "-o", directory, WORKLOADS / "format_loop.go"], check=True)
+    subprocess.run([JDK / "bin" / "javac", "-d", directory, *JAVA_SOURCES], check=True)
+    go_root = Path(subprocess.check_output(["go", "env", "GOROOT"], text=True).strip())
+    cgroup.start(PYFLAKES[0], "-c", PYFLAKES_LOOP, *PYFLAKES[3:], **QUIET)
+    cgroup.start(directory / "format_loop", *(go_root / "src/net/http").glob("*.go"))
+    cgroup.start(*with_own_tmp(directory, "node", *NODE_FLAGS, "-e", TSC_LOOP, "--", *TSC[1:]))
+    cgroup.start(JDK / "bin" / "java", "-cp", directory, "CompileLoop", "-d", directory / "classes",
+                 *JAVA_SOURCES)
+
+
+def all_four(directory, what, start):
+    with Cgroup() as cgroup, Daemon(directory / start.__name__, cgroup) as daemon:
+        start(cgroup, directory)
         time.sleep(3 if QUICK else 15)
-        cost = cost_over(daemon, 3 if QUICK else 30) / os.cpu_count()
+        seconds, before = 3 if QUICK else 30, cpu_seconds(daemon)
+        time.sleep(seconds)
+        shares = {part: (used - before.get(part, 0)) / seconds / os.cpu_count()
+                  for part, used in cpu_seconds(daemon).items()}
         memory = sum(memory_bytes(daemon.process.pid, daemon.pids()).values())
-    return [("Share of the machine, with all four running", f"{cost:.3%}", "0.1%"),
-            ("Memory, with all four running", f"{memory / MIB:.1f} MiB", "32 MiB")]
+    return [(f"Share of the machine, {what}", f"{sum(shares.values()):.3%}", "0.1%"),
+            *((f"Of that, {part}", f"{share:.3%}", "") for part, share in shares.items()),
+            (f"Memory, {what}", f"{memory / MIB:.1f} MiB", "32 MiB")]
 
 
 def main():
@@ -177,7 +202,9 @@ def main():
                      "Largest gap in a function's share"],
                     [row(directory) for row in (python_row, go_row, node_row)])
         print_table(["Cost", "Measured", "At most"],
-                    (beside_py_spy(directory) if PY_SPY else []) + all_four(directory))
+                    (beside_py_spy(directory) if PY_SPY else [])
+                    + all_four(directory, "all four restarted again and again", start_programs)
+                    + all_four(directory, "all four running for good", start_services))
 
 
 if __name__ == "__main__":

@@ -44,12 +44,20 @@ def test_python_and_native_frames_are_in_true_order(root, tmp_path, python):
     assert count(stacks, in_order("start_thread", "without_lock", "deflate")) > 40
     assert count(stacks, in_order("start_thread", "with_lock", "spin")) > 40
     assert share(passing_through(stacks, "spin"), in_order("_PyEval_EvalFrameDefault")) < 0.03
-    has_qualified_names = subprocess.call(
-        [python, "-c", "(lambda: 0).__code__.co_qualname"], stderr=subprocess.DEVNULL) == 0
-    prefix = "Shop." * has_qualified_names
-    methods = f";methods;{prefix}__init__;{prefix}größe_合計;spin"
+    methods = ";methods;Shop.__init__;Shop.größe_合計;spin"
     assert count(stacks, lambda frames: methods in ";".join(frames)) > 40
     assert hottest_line(db, "spin") == marked_line(SCRIPT)
+
+
+@pytest.mark.parametrize("python", interpreters())
+def test_names_are_qualified_and_never_by_the_wrong_class(root, tmp_path, python):
+    stacks = record(tmp_path / "p.db", python, SCRIPT, 0.04, "names")
+    callers = {frames[frames.index("spin") - 1] for frames, _ in passing_through(stacks, "names")
+               if "spin" in frames}
+    # Before 3.11 nothing sound is known of these two.
+    callers -= {"wrapper", "timed.<locals>.wrapper", "shared", "borrowed.<locals>.shared"}
+    assert callers == {"Base.__init__", "Base.price", "Base.made", "Base.rows", "Base.wrapped",
+                       "Stall.__init__", "Stall.__len__", "names.<locals>.<lambda>"}
 
 
 def test_code_at_a_reused_address_has_its_own_name(root, tmp_path):

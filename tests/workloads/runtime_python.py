@@ -1,6 +1,7 @@
 """runtime_python.py SECONDS SCENE...: spends that much CPU time in each scene."""
 import asyncio
 import ctypes
+import functools
 import os
 import sys
 import threading
@@ -26,6 +27,62 @@ class Shop:
 
 def methods():
     Shop()
+
+
+def timed(function):
+    @functools.wraps(function)
+    def wrapper(self):
+        spin()
+        function(self)
+    return wrapper
+
+
+def borrowed(owner):
+    def shared(self):
+        spin()
+    shared.__qualname__ = f"{owner}.shared"
+    return shared
+
+
+class Base:
+    def __init__(self):
+        spin()
+
+    @property
+    def price(self):
+        spin()
+
+    @classmethod
+    def made(cls):
+        spin()
+        return cls()
+
+    def rows(self):
+        yield spin()
+
+    @timed
+    def wrapped(self):
+        spin()
+
+    shared = borrowed("Base")
+
+
+class Stall(Base):
+    def __init__(self):
+        spin()
+        super().__init__()
+
+    def __len__(self):
+        spin()
+        return len([self for _ in "1"])
+
+    shared = borrowed("Stall")
+
+
+def names():
+    stall = Stall.made()
+    sorted(stall.rows(), key=lambda row: spin())
+    return stall.price, len(stall), stall.wrapped(), stall.shared(), Base.shared(stall)
 
 
 def producer():
