@@ -142,8 +142,8 @@ static const struct {
       "node --perf-basic-prof --interpreted-frames-native-stack"}},
     {NOTICE_DOTNET_SETTING,
      {.cause = ".NET tells the names of its methods only when it is asked to.",
-      "Start it with this in its environment.",
-      "DOTNET_PerfMapEnabled=1"}},
+      "Start it with these in its environment.",
+      "DOTNET_PerfMapEnabled=3 DOTNET_ReadyToRun=0"}},
 };
 static const Advice unlisted_kernel_code = {
     .cause = "The kernel no longer listed this code, or never did: a module's init code, a module "

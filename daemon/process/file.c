@@ -438,11 +438,12 @@ static void find_debug_tables(Files *files, File *file, const char *debuglink) {
 
 void files_identified(Files *files, File *file, const RulesIdentity *identity) {
     if (identity->error) {
-        /* JIT compilers map their code from memfds and temporary files. */
-        bool is_temporary = file->status.stx_nlink == 0 && identity->error == ENOEXEC;
-        file->killed_worker = !is_temporary;
-        set_state(file, is_temporary ? FILE_GENERATED : FILE_BAD);
-        if (is_temporary)
+        /* JIT compilers map their code from memfds and temporary files, and .NET from DLLs. */
+        bool is_generated = identity->error == ENOEXEC && (file->status.stx_nlink == 0 ||
+                                                           g_str_has_suffix(file->id.path, ".dll"));
+        file->killed_worker = !is_generated;
+        set_state(file, is_generated ? FILE_GENERATED : FILE_BAD);
+        if (is_generated)
             close_descriptors(files, file);
         return;
     }

@@ -40,9 +40,22 @@ static bool parse_v8(char *text, NamedCall *ret) {
     return true;
 }
 
-NamedFrame *code_name_to_frame(const char *name) {
+/* "instance void [Assembly] Space.Class::Method(int32)[Tier]" */
+static bool parse_dotnet(char *text, NamedCall *ret) {
+    char *scope = strstr(text, "::"), *arguments = scope ? strchr(scope, '(') : NULL;
+    char *type = arguments ? g_strrstr_len(text, scope - text, "] ") : NULL;
+    if (!type)
+        return false;
+    *arguments = '\0';
+    ret->name = type + strlen("] ");
+    return true;
+}
+
+NamedFrame *code_name_to_frame(const char *name, bool is_dotnet) {
     g_autofree char *text = g_strdup(name);
     NamedCall call = {.name = name};
-    bool is_v8 = parse_v8(text, &call);
-    return named_frame_new(IMAGE_JIT, is_v8 ? "[javascript]" : "[generated]", &call, 1);
+    const char *image = parse_v8(text, &call)                    ? "[javascript]"
+                        : is_dotnet && parse_dotnet(text, &call) ? "[.net]"
+                                                                 : "[generated]";
+    return named_frame_new(IMAGE_JIT, image, &call, 1);
 }

@@ -13,6 +13,7 @@
 enum { MAX_ADDRESSES = 16384 }; /* In one request. */
 
 typedef enum { LIST_ABSENT, LIST_OPENING, LIST_OPEN } ListState;
+typedef enum { COMPILER_OTHER, COMPILER_NODE, COMPILER_DOTNET } Compiler;
 
 typedef struct {
     uint64_t address;
@@ -34,8 +35,8 @@ typedef struct {
     ListState state;
     int64_t tried_at, retry_after;
     int fd; /* Until the worker gets it. */
-    bool is_jitdump, is_listed, is_node;
-    const char *image; /* For unnamed frames while there is no list. */
+    bool is_jitdump, is_listed;
+    Compiler compiler;
     Batch wanted, asked, answered;
 } PerfMap;
 
@@ -94,12 +95,11 @@ static void look_at_mappings(PerfMap *map, const Space *space, CodeListOwner *ow
             const char *name = strrchr(id->path, '/');
             if (!name)
                 continue;
-            map->is_node |= g_str_equal(name, "/node") || g_str_equal(name, "/nodejs") ||
-                            g_str_has_prefix(name, "/libnode.so");
-            if (map->is_node)
-                map->image = NOTICE_NODE_FLAGS;
+            if (g_str_equal(name, "/node") || g_str_equal(name, "/nodejs") ||
+                g_str_has_prefix(name, "/libnode.so"))
+                map->compiler = COMPILER_NODE;
             else if (g_str_equal(name, "/libcoreclr.so"))
-                map->image = NOTICE_DOTNET_SETTING;
+                map->compiler = COMPILER_DOTNET;
             if (!owner->dump_path && g_str_has_prefix(name, "/jit-") &&
                 g_str_has_suffix(name, ".dump")) {
                 owner->dump_path = g_strdup(id->path);
@@ -143,10 +143,10 @@ static void on_answer(const Message *reply, void *userdata) {
             Named *named = table_at(&map->asked.addresses, Named, i);
             const char *name = cursor_read(&body, &named->since) ? cursor_string(&body) : NULL;
             if (name && *name)
-                named->frame = code_name_to_frame(name);
+                named->frame = code_name_to_frame(name, map->compiler == COMPILER_DOTNET);
         }
         /* With musl, Node's buffer may well end where a record does. */
-        bool lags = head.seems_buffered || (map->is_jitdump && map->is_node);
+        bool lags = head.seems_buffered || (map->is_jitdump && map->compiler == COMPILER_NODE);
         map->asked.complete_until = lags ? head.newest_record : INT64_MAX;
         batch_clear(&map->answered);
         map->answered = map->asked;
@@ -235,8 +235,12 @@ static void name_frames(const PerfMap *map, Walk *walk, bool is_answered) {
                 frame->named = named_frame_ref(named->frame);
         }
         /* A dump lags behind, so the remedy is still to ask for a map. */
-        if (!frame->named && map->image && (map->state == LIST_ABSENT || map->is_jitdump))
-            frame->named = named_frame_new(IMAGE_JIT, map->image, NULL, 0);
+        if (!frame->named && map->compiler != COMPILER_OTHER &&
+            (map->state == LIST_ABSENT || map->is_jitdump))
+            frame->named = named_frame_new(IMAGE_JIT,
+                                           map->compiler == COMPILER_NODE ? NOTICE_NODE_FLAGS
+                                                                          : NOTICE_DOTNET_SETTING,
+                                           NULL, 0);
         frame->file = frame->named ? NULL : frame->file;
     }
 }

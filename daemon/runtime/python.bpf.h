@@ -59,15 +59,15 @@ static __always_inline bool copy_text(const struct python_walk *walk, __u64 text
 }
 
 static __always_inline void send_function(const struct python_walk *walk, __u64 frame) {
-    bool is_nested = walk->out->scratch[OLD_PYTHON_CODE_FLAGS] & OLD_PYTHON_NESTED;
-    __u64 name = find_qualified_name(&walk->reader, walk->layout, frame,
-                                     SCRATCH(walk, __u64, code_name), is_nested);
-    struct bpf_note *note = name ? note_begin(&walk->reader, NOTE_PYTHON_FUNCTION) : NULL;
+    struct bpf_note *note = note_begin(&walk->reader, NOTE_PYTHON_FUNCTION);
     if (!note)
         return;
-    struct python_function *function = &note->python_function;
-    function->is_nested = is_nested;
-    if (copy_text(walk, name, function->name, PYTHON_MAX_NAME, &function->name_text))
+    struct function_search *search = (void *)note->bytes;
+    search->name = SCRATCH(walk, __u64, code_name);
+    search->sent.is_nested = (walk->out->scratch[OLD_PYTHON_CODE_FLAGS] & OLD_PYTHON_NESTED) != 0;
+    __u64 name =
+        find_qualified_name(&(struct function_seeker){&walk->reader, walk->layout, search}, frame);
+    if (name && copy_text(walk, name, search->sent.name, PYTHON_MAX_NAME, &search->sent.name_text))
         note_send(&walk->reader, note);
     else
         bpf_ringbuf_discard(note, BPF_RB_NO_WAKEUP);

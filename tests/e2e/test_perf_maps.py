@@ -1,5 +1,7 @@
 """Generated code that is listed in a perf map or a jitdump file."""
+import json
 import os
+import shutil
 import signal
 import struct
 import subprocess
@@ -201,3 +203,22 @@ def test_doctor_asks_for_node_s_map_rather_than_its_dump(root, tmp_path):
 def test_doctor_names_node_s_flag(root, tmp_path):
     assert share(record_node(tmp_path), is_whole) > 0.9
     assert "--perf-basic-prof" in advice(tmp_path / "n.db")
+
+
+def test_dotnet_s_methods_are_named_and_its_precompiled_code_is_unwound(root, tmp_path):
+    dotnet = Path(shutil.which("dotnet") or pytest.skip("dotnet is not on PATH")).resolve()
+    compiler = max(dotnet.parent.glob("sdk/*/Roslyn/bincore/csc.dll"), default=None)
+    if not compiler:
+        pytest.skip("dotnet has no SDK")
+    framework = max(dotnet.parent.glob("shared/Microsoft.NETCore.App/*"))
+    (tmp_path / "work.runtimeconfig.json").write_text(json.dumps({"runtimeOptions": {
+        "framework": {"name": framework.parent.name, "version": framework.name}}}))
+    run = ["env", "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1", dotnet]
+    stacks = record(tmp_path / "csc.db", *run, compiler, f"-out:{tmp_path}/work.dll",
+                    f"-r:{framework}/System.Private.CoreLib.dll", WORKLOADS / "runtime_dotnet.cs")
+    assert share(stacks, is_whole) > 0.9
+    assert "DOTNET_PerfMapEnabled" in advice(tmp_path / "csc.db")
+    stacks = record(tmp_path / "work.db", "sh", "-c", 'echo $$ >"$0" && exec "$@"',
+                    tmp_path / "pid", "env", "DOTNET_PerfMapEnabled=3", *run, tmp_path / "work.dll")
+    Path(f"/tmp/perf-{int((tmp_path / 'pid').read_text())}.map").unlink()
+    assert count(stacks, in_order("Demo.Work::Main", "Demo.Work::Fibonacci")) > 100
