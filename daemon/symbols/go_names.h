@@ -3,5 +3,5 @@
 
 #include "daemon/symbols/name_source.h"
 
-/* Takes `file`, which may be NULL. NULL if it has no table that is understood. */
-NameSource *go_names_new(ElfFile *file);
+/* It opens that file when it needs it. */
+NameSource *go_names_new(const FileOrigin *origin);

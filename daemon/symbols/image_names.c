@@ -118,11 +118,8 @@ int image_names_load(Inquiry *inquiry, ImageNames **ret) {
                       : image            ? g_array_ref(elf_file_segments(image))
                                          : segments_as_linked(debug_file);
     names->sources[names->n_sources++] = index_functions(image, debug_file);
-    NameSource *go = image && elf_file_is_go(image)
-                         ? go_names_new(inquiry_reopen(inquiry, &image_origin))
-                         : NULL;
-    if (go)
-        names->sources[names->n_sources++] = go;
+    if (image && elf_file_is_go(image))
+        names->sources[names->n_sources++] = go_names_new(&image_origin);
 
     names->has_debug_info = own_dwarf || (debug_file && elf_file_has_dwarf(debug_file));
     if (names->has_debug_info && inquiry->request.last_stage >= STAGE_DWARF)

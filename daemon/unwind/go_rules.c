@@ -53,8 +53,13 @@ bool go_rule(const GoTable *table, uint64_t address, Rule *ret, uint64_t *ret_en
     if (address + 1 == function.end && go_table_function(table, function.end, &next) &&
         is_named(&next, "systemstack_switch"))
         function = next;
-    if (!go_table_frame_size(table, &function, MAX(address, function.start), &size, ret_end))
-        return false;
+    if (!go_table_frame_size(table, &function, MAX(address, function.start), &size, ret_end)) {
+        /* Padding, which other tables need not be opened for. */
+        *ret = (Rule){.kind = RULE_NONE};
+        bool is_padding = go_table_frame_size(table, &function, function.start, &size, ret_end);
+        *ret_end = function.end - 1;
+        return is_padding;
+    }
     *ret_end = address < function.start ? function.start : MIN(*ret_end, function.end - 1);
     *ret = rule_for_frame(size);
     if (function.is_outermost)

@@ -2,10 +2,11 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from harness import BUILD, WORKLOADS, record, share
+from harness import BUILD, WORKLOADS, record, share, wait_for
 from runtime_helpers import (advice, count, hottest_line, in_order, is_whole, marked_line,
                              passing_through)
 
@@ -36,6 +37,23 @@ def test_goroutines_are_whole_and_named(root, tmp_path, go, flags):
     on_system_stack = passing_through(stacks, "runtime.systemstack")
     assert share(on_system_stack, in_order("runtime.goexit", "runtime.systemstack")) > 0.7
     assert hottest_line(db, r"main\.mix") == marked_line(SOURCE)
+
+
+@pytest.mark.parametrize("go", COMPILERS[:1])
+def test_history_lets_go_of_a_program_and_names_its_next_run(cgroup, start_daemon, tmp_path, go):
+    program = build(go, tmp_path / "program", STRIPPED)
+    daemon = start_daemon(frequency=199)
+
+    def is_held():
+        daemon.folded()
+        return any(str(program) in Path(f"/proc/{pid}/maps").read_text() for pid in daemon.pids())
+
+    for _ in range(2):
+        cgroup.run(program, 0.04)
+        wait_for(lambda: not is_held(), "the file to be let go")
+    stacks = daemon.folded()
+    assert count(stacks, in_order("main.compute")) > 0
+    assert count(stacks, lambda frames: "program+0x" in ";".join(frames)) < count(stacks, bool) / 3
 
 
 @pytest.mark.parametrize("go", COMPILERS[:1])
