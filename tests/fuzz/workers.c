@@ -207,10 +207,12 @@ static bool run_code_list(Cursor input) {
         g_autoptr(GByteArray) out = g_byte_array_new();
         code_lists_answer(lists, &(Message){RULES_NAME_CODE, 1, &question, sizeof(question), given},
                           out);
-        Cursor names = {out->data + 1, out->len - 1};
-        for (const char *name; (name = cursor_string(&names)); has_name |= *name)
+        Cursor names = {out->data + sizeof(CodeListReply), out->len - sizeof(CodeListReply)};
+        int64_t since;
+        for (const char *name; cursor_read(&names, &since) && (name = cursor_string(&names));
+             has_name |= *name)
             if (*name)
-                named_frame_unref(code_name_to_frame(name));
+                named_frame_unref(code_name_to_frame(name, true));
     }
     if (g_hash_table_size(lists) == 0)
         close(fd);
