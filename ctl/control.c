@@ -71,8 +71,9 @@ const Command resume_command = {
 const Command set_command = {
     .name = "set",
     .arguments = "KEY=VALUE",
-    .summary = "change a setting of the running profd",
-    .details = "The change is not saved; for that, edit profd.conf and run 'profctl reload'.",
+    .summary = "change the running profd's frequency",
+    .details = "The change is not saved. For that, and for other settings, edit profd.conf and run "
+               "'profctl reload'.",
     .examples = "profctl set frequency=99\nprofctl set frequency=999 --duration 5m\n",
     .section = SECTION_CONTROL,
     .sources = SOURCE_SOCKET,

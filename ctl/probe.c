@@ -132,7 +132,9 @@ static void add_place(const ProbeSite *site, void *userdata) {
     g_array_append_val(places, site->place);
 }
 
-int probe_resolve(Event *event, GError **error) {
+/* A function is named by its symbol, or as profiles name it, with or without parameters; without,
+ * all of its overloads are probed. */
+static int probe_resolve(Event *event, GError **error) {
     char *program = strchr(event->target, '/') || g_file_test(event->target, G_FILE_TEST_EXISTS)
                         ? NULL
                         : g_find_program_in_path(event->target);

@@ -14,9 +14,5 @@ typedef struct {
 int probe_each_site(const char *path, void (*visit)(const ProbeSite *site, void *userdata),
                     void *userdata, GError **error);
 
-/* Fills in an EVENT_UPROBE's places. A function is named by its symbol, or as profiles name it,
- * with or without parameters; without, all of its overloads are probed. */
-int probe_resolve(Event *event, GError **error);
-
 /* The Events of lists separated by commas, each once, with their places. */
 int events_read(char **lists, GPtrArray **ret, GError **error);

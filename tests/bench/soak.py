@@ -22,8 +22,8 @@ from pathlib import Path
 from harness import WORKLOADS, Cgroup, Daemon, profctl
 from measure import MIB, memory_bytes, print_table
 
-SETTINGS = {"frequency": 999, "retention_10s": "1m", "retention_1m": "2m", "retention_1h": "10m",
-            "max_size": "4M"}
+SETTINGS = {"frequency": 999, "cpu_budget": "off", "max_size": "4M",
+            "retention_10s": "1m", "retention_1m": "2m", "retention_1h": "10m"}
 CHURNS = ("processes", "binaries", "containers")
 READING_SECONDS = 5
 N_COLUMNS = 6
