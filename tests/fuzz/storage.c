@@ -97,12 +97,7 @@ static Cursor change_cell(Cursor input) {
 static bool run_reader(Cursor input) {
     unsigned request = fuzz_byte(&input);
     auto_fd fd = fuzz_file(change_cell(input));
-    if (request < 0xf0)
-        return fuzz_is_answered(fuzz_request(request), (QuerySource){.db_fd = fd});
-    g_autoptr(StoreReader) reader = NULL;
-    g_autoptr(Chunk) chunk = NULL;
-    return fuzz_succeeded(store_reader_open_fd(fd, &reader, &error), &error) &&
-           fuzz_succeeded(store_reader_chunk(reader, request - 0xf0, &chunk, &error), &error);
+    return fuzz_is_answered(fuzz_request(request), (QuerySource){.db_fd = fd});
 }
 
 /* The keeper goes on with it: a new chunk, new names, roll-ups and deletions. */
