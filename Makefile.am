@@ -57,4 +57,5 @@ tidy: $(addsuffix .tidy,$(TIDY_FILES))
 dist-hook:
 	chmod -R u+w $(distdir)/tests
 	cd $(distdir)/tests && rm -rf bench/*.o bench/.deps bench/.dirstamp bench/generate_history \
+		bench/replay/*.o bench/replay/.deps bench/replay/.dirstamp \
 		*/__pycache__

@@ -106,6 +106,16 @@ daemon/capture/capture.bpf.o: $(BPF_PROGRAM)
 daemon/capture/capture.skel.h: daemon/capture/capture.bpf.o
 	$(AM_V_GEN)$(BPFTOOL) gen object $@.o daemon/capture/capture.bpf.o && \
 		$(BPFTOOL) gen skeleton $@.o name capture_bpf >$@.new && rm $@.o && mv $@.new $@
+
+check_PROGRAMS += profd-taping profd-replaying
+profd_taping_SOURCES = daemon/main.c tests/bench/replay/taping.c tests/bench/replay/tape.h
+profd_taping_LDADD = $(SAMPLER_LAYER)
+profd_taping_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=bpf_ring_read,--wrap=perf_ring_record,--wrap=perf_look_ahead
+profd_replaying_SOURCES = daemon/main.c tests/bench/replay/false_kernel.c \
+	tests/bench/replay/player.c tests/bench/replay/player.h
+profd_replaying_LDADD = $(SAMPLER_LAYER)
+profd_replaying_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=cpu_list_online,--wrap=event_open,--wrap=perf_ring_map \
+	-Wl,--wrap=bpf_ring_map,--wrap=bpf_capture_fd,--wrap=bpf_capture_attach,--wrap=sampler_set_budgets
 else
 libsampler_a_SOURCES += daemon/capture/no_bpf.c
 endif

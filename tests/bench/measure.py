@@ -56,6 +56,10 @@ def cpu_seconds(daemon):
     return used
 
 
+def private_bytes(pids):
+    return {_role(pid): int(_fields(Path(f"/proc/{pid}/status"))["RssAnon"]) * 1024 for pid in pids}
+
+
 def memory_bytes(sampler, pids):
     """Anonymous and shared memory by process, copies of files, rings and BPF maps."""
     held = {"BPF maps and ring": sum(int(fd.get("memlock", 0)) for fd in _descriptors(sampler))}

@@ -122,12 +122,12 @@ class Daemon:
         return [BUILD / "profd", *(f"--{key.replace('_', '-')}={value}"
                                    for key, value in self.settings.items() if value is not None)]
 
-    def start(self):
+    def start(self, **options):
         address = f"profd-test-{os.getpid()}-{next(_serial)}"
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify, self.log.open("a") as log:
             notify.bind("\0" + address)
             notify.settimeout(0.05)
-            self.process = subprocess.Popen(self.command(), stderr=log,
+            self.process = subprocess.Popen(self.command(), stderr=log, **options,
                                             env={**os.environ, "NOTIFY_SOCKET": "@" + address})
 
             def ready():
