@@ -64,10 +64,6 @@ int channel_fd(const Channel *channel) {
     return channel->fd;
 }
 
-size_t channel_queued_bytes(const Channel *channel) {
-    return channel->queued_bytes;
-}
-
 void channel_set_watch(Channel *channel, ChannelWatch *watch) {
     channel->watch = watch;
     watch->want_write(watch, channel->queued_bytes > 0);

@@ -28,7 +28,6 @@ int channel_fd(const Channel *channel);
 int channel_send(Channel *channel, Message message);
 /* Takes the reference to `value`. */
 int channel_send_json(Channel *channel, uint32_t type, uint32_t id, json_t *value, int fd);
-size_t channel_queued_bytes(const Channel *channel);
 
 /* Timeouts are in milliseconds; 0 does not wait and -1 has no limit. */
 int channel_flush(Channel *channel, int timeout);

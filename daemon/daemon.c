@@ -18,7 +18,11 @@
 #include "daemon/snapshots.h"
 #include "daemon/state_dir.h"
 
-enum { USUAL_CPU_BUDGET = CONFIG_PERCENT / 2, USUAL_MEMORY_BESIDE_RINGS = 48 << 20 };
+enum {
+    USUAL_CPU_BUDGET = CONFIG_PERCENT / 2,
+    USUAL_MEMORY = 48 << 20, /* Beside the rings. */
+    USUAL_MEMORY_PER_CPU = 96 << 10,
+};
 
 static void make_absolute(char **path) {
     g_autofree char *given = *path;
@@ -88,7 +92,9 @@ static BudgetSettings choose_budgets(const Daemon *daemon, const CaptureFacts *f
                                      (double)cpu * facts->n_cpus / (100.0 * CONFIG_PERCENT)},
                             .memory = config->memory_budget != CONFIG_AUTO
                                           ? config->memory_budget
-                                          : USUAL_MEMORY_BESIDE_RINGS + (int64_t)facts->ring_bytes,
+                                          : USUAL_MEMORY +
+                                                (int64_t)facts->n_cpus * USUAL_MEMORY_PER_CPU +
+                                                (int64_t)facts->ring_bytes,
                             .cgroup_fd = daemon->target.cgroup_fd};
 }
 

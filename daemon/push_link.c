@@ -79,10 +79,7 @@ int push_link_start(Daemon *daemon, GError **error) {
                                   .on_message = on_message,
                                   .on_lost = on_lost,
                                   .userdata = daemon};
-    if (!destination(daemon->config))
-        return 0;
-    int r = supervised_start(&daemon->pusher, error);
-    return r < 0 ? r : supervised_await_ready(&daemon->pusher, error);
+    return destination(daemon->config) ? supervised_start_and_wait(&daemon->pusher, error) : 0;
 }
 
 void push_link_refresh(Daemon *daemon) {

@@ -97,8 +97,7 @@ int server_link_start(Daemon *daemon, GError **error) {
                                   .on_message = on_message,
                                   .on_lost = on_lost,
                                   .userdata = daemon};
-    int r = supervised_start(&daemon->server, error);
-    return r < 0 ? r : supervised_await_ready(&daemon->server, error);
+    return supervised_start_and_wait(&daemon->server, error);
 }
 
 void server_link_refresh(Daemon *daemon) {

@@ -90,6 +90,11 @@ int supervised_await_ready(Supervised *supervised, GError **error) {
     return supervised->is_ready ? 0 : fail(error, EIO, "%s did not start", supervised->name);
 }
 
+int supervised_start_and_wait(Supervised *supervised, GError **error) {
+    int r = supervised_start(supervised, error);
+    return r < 0 ? r : supervised_await_ready(supervised, error);
+}
+
 void supervised_send(Supervised *supervised, Message message) {
     if (supervised->is_ready)
         channel_send(supervised->helper.channel, message);

@@ -22,7 +22,8 @@ typedef struct {
 } Supervised;
 
 int supervised_start(Supervised *supervised, GError **error);
-/* Blocks; for profd's own start. */
+/* These two block, and are for profd's own start. */
+int supervised_start_and_wait(Supervised *supervised, GError **error);
 int supervised_await_ready(Supervised *supervised, GError **error);
 void supervised_configure(Supervised *supervised);
 

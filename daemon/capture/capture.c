@@ -25,6 +25,7 @@ enum {
 #define INITIAL_PID_NAMESPACE 0xEFFFFFFCU
 
 typedef struct {
+    const Capture *capture;
     PerfRing ring;
     int fd, cpu, event;
     bool overflowed;
@@ -65,14 +66,27 @@ static size_t room_for_ring(const Capture *capture, size_t most, size_t n_rings)
     return room ? MIN(most, room) : most;
 }
 
-static int on_ring_ready(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+static int on_bpf_ring_ready(sd_event_source *watch, int fd, uint32_t events, void *userdata) {
     const Capture *capture = userdata;
     capture->sink.on_wake(capture->sink.userdata);
     return 0;
 }
 
-static int watch(Capture *capture, int fd, sd_event_source **ret, GError **error) {
-    int r = sd_event_add_io(capture->sink.loop, ret, fd, EPOLLIN | EPOLLET, on_ring_ready, capture);
+/* The kernel wakes its reader for every so many bytes, though they may have been read already. With
+ * many CPUs, draining each time would make every batch tiny. */
+static int on_perf_ring_ready(sd_event_source *watch, int fd, uint32_t events, void *userdata) {
+    Source *source = userdata;
+    const Capture *capture = source->capture;
+    perf_ring_refresh(&source->ring);
+    if (source->event != TRACKING || capture->facts.is_unprivileged ||
+        source->ring.head - source->ring.tail >= source->ring.size / 4)
+        capture->sink.on_wake(capture->sink.userdata);
+    return 0;
+}
+
+static int watch(const Capture *capture, int fd, sd_event_io_handler_t handler, void *userdata,
+                 sd_event_source **ret, GError **error) {
+    int r = sd_event_add_io(capture->sink.loop, ret, fd, EPOLLIN | EPOLLET, handler, userdata);
     return r < 0 ? fail(error, -r, "cannot watch a ring: %s", g_strerror(-r)) : 0;
 }
 
@@ -85,6 +99,7 @@ static void source_free(gpointer data) {
 
 static int add_source(Capture *capture, Source wanted, size_t size, Source **ret, GError **error) {
     Source *source = *ret = g_memdup2(&wanted, sizeof(wanted));
+    source->capture = capture;
     g_ptr_array_add(capture->sources, source);
     int r = perf_ring_map(&source->ring, source->fd, size,
                           2 * (size_t)PERF_MAX_RECORD / (source->event == TRACKING ? 8 : 1));
@@ -94,7 +109,7 @@ static int add_source(Capture *capture, Source wanted, size_t size, Source **ret
                     "-l), or grant CAP_IPC_LOCK",
                     source->cpu, g_strerror(-r));
     capture->facts.ring_bytes += source->ring.size;
-    return watch(capture, source->fd, &source->watch, error);
+    return watch(capture, source->fd, on_perf_ring_ready, source, &source->watch, error);
 }
 
 /* All of an event's places and tasks share one ring on a CPU. */
@@ -103,7 +118,7 @@ static int open_source(Capture *capture, const Event *event, struct perf_event_a
     bool by_cgroup = capture->settings.cgroup_fd >= 0 && wanted.event != TRACKING;
     attr.watermark = 1;
     attr.wakeup_watermark =
-        capture->facts.is_unprivileged ? 0 : size / (wanted.event == TRACKING ? 2 : 4);
+        capture->facts.is_unprivileged ? 0 : size / 8 * (wanted.event == TRACKING ? 3 : 2);
     attr.inherit = attr.exclude_kernel = attr.exclude_hv = capture->facts.is_unprivileged;
     Source *source = NULL;
     for (unsigned i = 0; i < capture->tasks->len * event_n_places(event); i++) {
@@ -134,12 +149,12 @@ static int open_tracking(Capture *capture, const GArray *cpus, GError **error) {
                      .kind = EVENT_SOFTWARE,
                      .type = PERF_TYPE_SOFTWARE,
                      .config = PERF_COUNT_SW_DUMMY};
-    size_t size = power_of_two_between(
-        UINT64_MAX, 64 << 10,
-        room_for_ring(
-            capture,
-            MIN(capture->settings.is_recording ? 4U << 20 : 512U << 10, (16U << 20) / cpus->len),
-            cpus->len));
+    size_t most = capture->settings.is_recording ? 4U << 20
+                  : cpus->len <= 4               ? 1U << 20
+                                                 : 512U << 10;
+    size_t size =
+        power_of_two_between(UINT64_MAX, 64 << 10,
+                             room_for_ring(capture, MIN(most, (16U << 20) / cpus->len), cpus->len));
     if (capture->facts.is_unprivileged)
         size = MIN(size, 128 << 10);
     for (unsigned i = 0; i < cpus->len;) {
@@ -213,7 +228,8 @@ static int open_bpf(Capture *capture, const GArray *cpus, GError **error) {
         return r;
     capture->facts.is_bpf = true;
     capture->facts.ring_bytes += size;
-    return watch(capture, bpf_capture_fd(capture->bpf), &capture->bpf_watch, error);
+    return watch(capture, bpf_capture_fd(capture->bpf), on_bpf_ring_ready, capture,
+                 &capture->bpf_watch, error);
 }
 
 static int choose_method(Capture *capture, const GArray *cpus, GError **error) {

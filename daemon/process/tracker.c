@@ -10,12 +10,19 @@
 /* After a loss, a process's mappings are read no more often than this. */
 #define REREAD_INTERVAL SECOND
 
+/* The process exited, or took the place of its `previous`. */
+typedef struct {
+    int64_t time;
+    Process *process;
+    bool is_exit;
+} Ending;
+
 struct Tracker {
     Files *files;
     Jobs *jobs;
     GHashTable *processes;    /* By PID. */
     GHashTable *thread_names; /* By TID; NULL if samples carry them. */
-    GPtrArray *ending;        /* Processes that exited, or have a `previous`. */
+    GArray *endings;          /* The oldest first. */
     int64_t lost_until;
     bool lost_exits;
     uint32_t tree_root;
@@ -51,7 +58,7 @@ Tracker *tracker_new(Files *files, Jobs *jobs, void (*catch_up)(void *userdata),
         .files = files,
         .jobs = jobs,
         .processes = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)process_unref),
-        .ending = g_ptr_array_new(),
+        .endings = g_array_new(FALSE, FALSE, sizeof(Ending)),
         .catch_up = catch_up,
         .userdata = userdata,
     };
@@ -64,7 +71,7 @@ void tracker_free(Tracker *tracker) {
     tracker_forget_exited(tracker, INT64_MAX);
     g_hash_table_unref(tracker->processes);
     g_clear_pointer(&tracker->thread_names, g_hash_table_unref);
-    g_ptr_array_unref(tracker->ending);
+    g_array_unref(tracker->endings);
     g_free(tracker);
 }
 
@@ -99,7 +106,7 @@ static Process *add_process(Tracker *tracker, uint32_t pid, int64_t began, Space
     if (previous) {
         end_origin(previous, began);
         process->previous = process_ref(previous);
-        g_ptr_array_add(tracker->ending, process_ref(process));
+        g_array_append_vals(tracker->endings, &(Ending){began, process_ref(process), false}, 1);
     }
     g_hash_table_insert(tracker->processes, GUINT_TO_POINTER(pid), process);
     return process;
@@ -197,7 +204,7 @@ void tracker_map(Tracker *tracker, uint32_t pid, const MappingRecord *record) {
 static void mark_exited(Tracker *tracker, Process *process, int64_t time) {
     process->exited = time;
     end_origin(process, time);
-    g_ptr_array_add(tracker->ending, process_ref(process));
+    g_array_append_vals(tracker->endings, &(Ending){time, process_ref(process), true}, 1);
 }
 
 void tracker_exit(Tracker *tracker, int64_t time, uint32_t pid, uint32_t tid) {
@@ -320,19 +327,16 @@ void tracker_read_origin(Tracker *tracker, Origin *origin, uint32_t tid) {
 }
 
 void tracker_forget_exited(Tracker *tracker, int64_t time) {
-    unsigned n_kept = 0;
-    for (unsigned i = 0; i < tracker->ending->len; i++) {
-        Process *process = g_ptr_array_index(tracker->ending, i);
-        if (MAX(process->began, process->exited) >= time) {
-            g_ptr_array_index(tracker->ending, n_kept++) = process;
-            continue;
-        }
+    const Ending *endings = (const void *)tracker->endings->data;
+    unsigned n_done = 0;
+    for (; n_done < tracker->endings->len && endings[n_done].time < time; n_done++) {
+        Process *process = endings[n_done].process;
         process_unref(g_steal_pointer(&process->previous));
-        if (process->exited && tracker_peek(tracker, process->pid) == process)
+        if (endings[n_done].is_exit && tracker_peek(tracker, process->pid) == process)
             g_hash_table_remove(tracker->processes, GUINT_TO_POINTER(process->pid));
         process_unref(process);
     }
-    g_ptr_array_set_size(tracker->ending, (gint)n_kept);
+    g_array_remove_range(tracker->endings, 0, n_done);
 }
 
 static bool is_gone(const Process *process) {
