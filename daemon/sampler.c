@@ -212,6 +212,7 @@ static void close_bucket(Sampler *sampler, int64_t end, bool is_last) {
     sampler->counts.throttlings += losses.throttlings;
     sampler->counts.closed_end = chunk->span.end;
     collector_close_bucket(sampler->collector);
+    sampler->runtimes->is_between_ticks = false;
     tracker_verify(sampler->tracker);
     open_bucket(sampler, end);
     resume_soon(sampler);
@@ -266,6 +267,9 @@ static void schedule_tick(Sampler *sampler, int64_t now) {
 static int on_tick(sd_event_source *source, uint64_t time, void *userdata) {
     Sampler *sampler = userdata;
     int64_t now = clock_now(CLOCK_MONOTONIC);
+    sampler->runtimes->is_between_ticks = !sampler->settings.is_recording &&
+                                          hotspot_is_changing(now) &&
+                                          (now + sampler->epoch_offset) % BPF_TICK >= HOTSPOT_TICK;
     if (sampler->capture) {
         bool is_due = now > sampler->bucket_end;
         close_due_buckets(sampler, now);

@@ -272,6 +272,16 @@ static void *attach(const RuntimeSighting *sighting) {
     return jvm;
 }
 
+/* These threads of the VM run no Java. */
+static bool can_wait(const void *state, const Walk *walk) {
+    static const char *const prefixes[] = {"C1 Compiler", "C2 Compiler", "GC Thread#", "G1 ",
+                                           "VM Thread",   "ZWorker",     "Shenandoah"};
+    for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
+        if (g_str_has_prefix(walk->sample.thread, prefixes[i]))
+            return true;
+    return false;
+}
+
 static bool claims(const File *file) {
     const char *name = strrchr(file->id.path, '/');
     return name && g_str_has_prefix(name, "/libjvm.so");
@@ -280,5 +290,9 @@ static bool claims(const File *file) {
 #define X(name) "gHotSpotVM" #name,
 static const char *const symbols[] = {HOTSPOT_SYMBOLS(X) NULL};
 
-const Runtime hotspot_runtime = {
-    .claims = claims, .symbols = symbols, .attach = attach, .detach = jvm_unref, .step = step};
+const Runtime hotspot_runtime = {.claims = claims,
+                                 .symbols = symbols,
+                                 .attach = attach,
+                                 .detach = jvm_unref,
+                                 .step = step,
+                                 .can_wait = can_wait};

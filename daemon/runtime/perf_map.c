@@ -261,6 +261,11 @@ static bool finish(void *state, Walk *walk, bool give_up) {
     return true;
 }
 
+/* An open list outlasts its process, and tells which names are newer than a sample. */
+static bool can_wait(const void *state, const Walk *walk) {
+    return ((const PerfMap *)state)->state == LIST_OPEN;
+}
+
 static void *attach(const RuntimeSighting *sighting) {
     PerfMap *map = g_rc_box_new(PerfMap);
     *map = (PerfMap){.unwinder = sighting->unwinder,
@@ -273,5 +278,8 @@ static void *attach(const RuntimeSighting *sighting) {
     return map;
 }
 
-const Runtime perf_map_runtime = {
-    .attach = attach, .detach = map_unref, .traits = TRAIT_GENERATED, .finish = finish};
+const Runtime perf_map_runtime = {.attach = attach,
+                                  .detach = map_unref,
+                                  .can_wait = can_wait,
+                                  .traits = TRAIT_GENERATED,
+                                  .finish = finish};

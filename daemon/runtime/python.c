@@ -87,6 +87,10 @@ void python_take_notes(const Unwinder *unwinder, Walk *walk) {
         capture_set_python_epoch(*unwinder->runtimes->capture, epoch + 1);
 }
 
+bool python_can_wait(const Walk *walk) {
+    return !walk->python || walk->python->by_slot;
+}
+
 static void study_on_thread(void *data) {
     Study *study = data;
     const Python *python = study->python;

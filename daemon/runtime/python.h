@@ -9,3 +9,5 @@ extern const Runtime python_runtime;
 /* Sets the walk's `python` from its sample's notes. */
 void python_take_notes(const Unwinder *unwinder, Walk *walk);
 void python_stack_free(PythonStack *stack);
+/* False if the process may have to be studied, which must be while it lives. */
+bool python_can_wait(const Walk *walk);

@@ -55,12 +55,20 @@ void runtimes_drop_notes(Walk *walk) {
     g_clear_pointer(&walk->goroutine, g_free);
 }
 
-bool runtimes_can_wait(const Walk *walk) {
-    return !walk->process->runtimes && !walk->traits && !walk->python && !walk->goroutine;
+bool runtimes_can_wait(const Walk *walk, bool has_generated_code) {
+    const ProcessRuntimes *attached = walk->process->runtimes;
+    if (!python_can_wait(walk) || ((walk->traits & (TRAIT_PYTHON | TRAIT_GO)) &&
+                                   !(walk->sample.flags & SAMPLE_KNOWN_RUNTIME)))
+        return false;
+    for (size_t i = 0; has_generated_code && attached && i < N_RUNTIMES; i++)
+        if (attached->slots[i].state && runtimes[i]->can_wait)
+            return runtimes[i]->can_wait(attached->slots[i].state, walk);
+    return !has_generated_code;
 }
 
 void runtimes_send_questions(Runtimes *shared) {
-    perf_maps_send_questions(shared);
+    if (!shared->is_between_ticks)
+        perf_maps_send_questions(shared);
 }
 
 void process_runtimes_free(ProcessRuntimes *attached) {

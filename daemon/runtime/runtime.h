@@ -15,6 +15,7 @@ struct Runtimes {
     struct PythonCodes *python_codes;
     GPtrArray *busy_maps; /* Perf maps that have questions or answers. */
     uint32_t n_maps;
+    bool is_between_ticks; /* The sampler woke only for HotSpot's sake, so questions can wait. */
 };
 
 /* What a runtime gets when it is attached. Valid during that call, but for the unwinder. */
@@ -47,6 +48,8 @@ typedef struct {
 
     /* The walk's PC is in generated code. */
     RuntimeStep (*step)(void *state, Walk *walk, bool give_up);
+    /* Whether a walk that may yet come to its generated code can be put off for seconds. */
+    bool (*can_wait)(const void *state, const Walk *walk);
 
     /* The native walk has ended, and passed through a file with one of these traits. False, though
      * never with `give_up`, if nothing was changed and it must be asked again later. */
@@ -75,6 +78,6 @@ RuntimeStep runtimes_step(const Unwinder *unwinder, Walk *walk, bool give_up);
 /* False if the walk must wait. */
 bool runtimes_finish(const Unwinder *unwinder, Walk *walk, bool give_up);
 /* Whether the rest of the walk, done up to a bucket later, would find the same. */
-bool runtimes_can_wait(const Walk *walk);
+bool runtimes_can_wait(const Walk *walk, bool has_generated_code);
 void runtimes_send_questions(Runtimes *shared);
 void process_runtimes_free(ProcessRuntimes *runtimes);

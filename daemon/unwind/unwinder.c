@@ -70,19 +70,22 @@ static bool is_settled(const File *exe, int64_t time) {
 /* The rest of the stack may pass through any of the process's files, which must outlast the wait.
  */
 static bool can_wait(const Walk *walk) {
-    if (!is_settled(process_exe(walk->process), walk->sample.time) || !runtimes_can_wait(walk))
+    if (!is_settled(process_exe(walk->process), walk->sample.time))
         return false;
+    bool has_generated_code = false;
     for (const Space *space = walk->space; space; space = space_beneath(space)) {
         if (space->origin && space->origin->state != ORIGIN_READ)
             return false;
         for (unsigned i = 0; i < space->length; i++) {
             const Mapping *mapping = &space->mappings[i];
-            if (!mapping->file->is_lasting && mapping->file->state != FILE_READY &&
-                mapping->start != VSYSCALL_PAGE)
+            if (mapping->file->state == FILE_GENERATED)
+                has_generated_code = true;
+            else if (!mapping->file->is_lasting && mapping->file->state != FILE_READY &&
+                     mapping->start != VSYSCALL_PAGE)
                 return false;
         }
     }
-    return true;
+    return runtimes_can_wait(walk, has_generated_code);
 }
 
 static StackEnd find_rule(const Unwinder *unwinder, Walk *walk, File *file, uint64_t offset,
