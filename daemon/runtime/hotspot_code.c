@@ -45,7 +45,7 @@ struct HotspotCode {
 
 static NamedCall call_of(const HotspotVm *vm, const HotspotMethod *method, int32_t index) {
     return (NamedCall){method->name, method->file, hotspot_method_line(vm, method, index),
-                       hotspot_method_line(vm, method, 0)};
+                       method->start_line};
 }
 
 NamedFrame *hotspot_frame_of(const HotspotVm *vm, ImageKind kind, const HotspotMethod *method,

@@ -237,6 +237,7 @@ HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address, Word *ret_n_unlo
     g_autofree uint8_t *lines =
         read_lines(vm, &near, facts.bytecode_end, has_lines ? end : 0, &facts.lines.left);
     facts.lines.at = lines;
+    facts.start_line = hotspot_method_line(vm, &facts, 0);
 
     Symbol symbols[N_SYMBOLS];
     for (unsigned i = 0; i < N_SYMBOLS; i++)

@@ -13,6 +13,7 @@ typedef struct {
     const char *file; /* pkg/Class.java, or empty. */
     Word bytecode, bytecode_end;
     Cursor lines;
+    uint32_t start_line;
     /* Words that lead from the method to its names. They change if its memory is reused. */
     Word witness_at[N_WITNESSES], witness[N_WITNESSES];
     uint64_t class_id; /* Higher for each class that is loaded. */

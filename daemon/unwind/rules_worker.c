@@ -118,7 +118,11 @@ static void uncovered_rule(Source *source, uint64_t offset, bool after_call, Rul
         *ret = (Rule){.kind = RULE_OUTERMOST, .flags = RULE_NEVER_CALLED};
         return;
     }
-    if (!code_rule(bytes, size, offset, after_call, ret))
+    if (after_call && offset < size &&
+        symbol_search_is_musl_root(source->binary, (Cursor){bytes + offset, size - offset},
+                                   address))
+        *ret = (Rule){.kind = RULE_OUTERMOST};
+    else if (!code_rule(bytes, size, offset, after_call, ret))
         *ret = (Rule){.kind = is_entry_stub(source, address) ? RULE_OUTERMOST : RULE_FRAME_POINTER};
 }
 

@@ -49,3 +49,18 @@ bool symbol_search_is_python(const ElfFile *file) {
     symbol_search(file, name, sizeof(name), &found);
     return found.symbols[0].size != 0;
 }
+
+/* mov edi, eax; call exit    or    mov rdi, rax; call pthread_exit */
+bool symbol_search_is_musl_root(const ElfFile *file, Cursor code, uint64_t address) {
+    static const char names[] = "exit\0pthread_exit\0__libc_start_main";
+    bool is_thread = code.left > 0 && *code.at == 0x48;
+    const uint8_t *bytes = cursor_take(&code, is_thread + 3);
+    int32_t distance;
+    if (elf_file_header(file)->e_machine != EM_X86_64 || !bytes ||
+        memcmp(bytes + is_thread, "\x89\xc7\xe8", 3) != 0 || !cursor_read(&code, &distance))
+        return false;
+    RulesSymbols found = {0};
+    symbol_search(file, names, sizeof(names), &found);
+    return found.symbols[2].address && found.symbols[is_thread].address ==
+                                           address + is_thread + 3 + sizeof(distance) + distance;
+}
