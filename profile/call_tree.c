@@ -32,7 +32,7 @@ static uint32_t add_child(CallTree *tree, uint32_t parent, uint32_t symbol) {
 
 CallTree *call_tree_new(const char *root_name) {
     CallTree *tree = g_new(CallTree, 1);
-    *tree = (CallTree){string_pool_new(), TABLE_SET_OF(CallSymbol), TABLE_OF(CallNode, total)};
+    *tree = (CallTree){string_pool_new(), TABLE_SET_OF(CallSymbol), TABLE_OF(CallNode, total), {0}};
     add_child(tree, TABLE_NONE, add_symbol(tree, root_name, KIND_PROCESS));
     return tree;
 }
@@ -87,7 +87,12 @@ typedef struct {
     uint32_t labels, end, first;
 } SampleList;
 
+static void note_periods(CallTree *tree, const Profile *profile, unsigned side) {
+    tree->least_periods[side] = profile_mixes_rates(profile) ? profile->sampling.mean_period : 0;
+}
+
 void call_tree_add(CallTree *tree, const Profile *profile, CallRoots roots, unsigned side) {
+    note_periods(tree, profile, side);
     Table lists = TABLE_OF(SampleList, first);
     g_autofree uint32_t *next = g_new(uint32_t, profile->samples.length);
     for (uint32_t i = profile->samples.length; i-- > 0;) {
@@ -165,6 +170,7 @@ void call_tree_add_callers(CallTree *tree, const Profile *profile, CallRoots roo
     typedef struct {
         uint32_t sample, at, node;
     } Climber;
+    note_periods(tree, profile, side);
     g_autofree uint32_t *symbols = add_functions(tree, profile);
     g_autofree uint32_t *outermost = focus ? find_outermost(profile, focus) : NULL;
     g_autofree Climber *climbers = g_new(Climber, profile->samples.length);

@@ -43,6 +43,9 @@ typedef struct {
 typedef struct {
     StringPool *names;
     Table symbols, nodes;
+    /* For each side: where rates are mixed, the mean period; a sample is as noisy as that. Else 0.
+     */
+    uint64_t least_periods[2];
 } CallTree;
 
 CallTree *call_tree_new(const char *root_name);

@@ -71,24 +71,35 @@ static double change_at(const Search *search, uint32_t node) {
     return difference(total_of(search->tree, node), search->base_scale);
 }
 
-/* The scaled weight of one sample; that of the whole side for a set which has none. */
+/* The scaled weight of one sample; that of the whole side for a set which has none. A burst adds
+ * many samples but says nothing of the time around it, so none counts as lighter than the mean. */
 static double sample_weight(const CallTree *tree, Pair pair, unsigned side, double base_scale) {
     Tally tally = pair.sides[side];
     if (!tally.count)
         tally = call_node(tree, CALL_ROOT)->total[side];
     if (!tally.count)
         tally = pair.sides[!side];
-    return MAX((double)tally.weight / (double)MAX(tally.count, 1), 1e-9) *
+    double least = MAX((double)tree->least_periods[side], 1e-9);
+    return MAX((double)tally.weight / (double)MAX(tally.count, 1), least) *
            (side == CALL_BASE ? base_scale : 1);
+}
+
+/* The samples that would be as noisy, were they all of that weight. */
+static double effective_count(const CallTree *tree, Pair pair, unsigned side) {
+    Tally tally = pair.sides[side];
+    uint64_t least = tree->least_periods[side];
+    return least ? MIN((double)tally.count, (double)tally.weight / (double)least)
+                 : (double)tally.count;
 }
 
 static double likelihood_ratio(const CallTree *tree, Pair pair, double base_scale) {
     double weights[] = {sample_weight(tree, pair, 0, base_scale),
                         sample_weight(tree, pair, 1, base_scale)};
+    double counts[] = {effective_count(tree, pair, 0), effective_count(tree, pair, 1)};
     double ratio = 0;
     for (unsigned side = 0; side < 2; side++) {
-        double count = (double)pair.sides[side].count;
-        double expected = n_samples(pair) * weights[!side] / (weights[0] + weights[1]);
+        double count = counts[side];
+        double expected = (counts[0] + counts[1]) * weights[!side] / (weights[0] + weights[1]);
         ratio += count > 0 ? 2 * count * log(count / expected) : 0;
     }
     return ratio;

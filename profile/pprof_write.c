@@ -184,6 +184,7 @@ static void add_samples(Writer *writer, CallRoots labels) {
     Pprof__Sample *templates = make_templates(writer, labels);
     Pprof__Sample *samples = make(writer, Pprof__Sample, profile->samples.length);
     uint64_t markers[N_STACK_ENDS] = {0};
+    bool mixed = profile_mixes_rates(profile);
     for (uint32_t i = 0; i < profile->samples.length; i++) {
         const ProfileSample *from = profile_sample(profile, i);
         Pprof__Sample *sample = &samples[i];
@@ -192,7 +193,9 @@ static void add_samples(Writer *writer, CallRoots labels) {
         for (uint32_t at = from->node; at != PROFILE_NO_NODE; at = writer->node_callers[at])
             depth++;
         uint64_t *numbers = make(writer, uint64_t, 2 + depth + 1);
-        numbers[0] = from->count;
+        /* Tools that read only the counts, such as Go's compiler, would overrate a burst. */
+        numbers[0] =
+            mixed ? MAX((from->weight + profile->period / 2) / profile->period, 1) : from->count;
         numbers[1] = from->weight;
         sample->values = (int64_t *)numbers;
         sample->n_values = 2;

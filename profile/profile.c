@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "profile/wording.h"
 
 /* Consecutive chunks are stamped from two clocks, so their ends may miss each other a little. */
 #define SMALLEST_GAP (50 * MILLISECOND)
@@ -22,6 +23,7 @@ Profile *profile_new(void) {
         .events = g_array_new(FALSE, FALSE, sizeof(StringId)),
         .spans = g_array_new(FALSE, FALSE, sizeof(ProfileSpan)),
         .slot_durations = g_array_new(FALSE, TRUE, sizeof(int64_t)),
+        .slot_samplings = g_array_new(FALSE, TRUE, sizeof(Sampling)),
     };
     return profile;
 }
@@ -40,6 +42,7 @@ void profile_free(Profile *profile) {
     g_array_unref(profile->events);
     g_array_unref(profile->spans);
     g_array_unref(profile->slot_durations);
+    g_array_unref(profile->slot_samplings);
     g_free(profile);
 }
 
@@ -240,6 +243,36 @@ void profile_append_folded(const Profile *profile, const char *comm, uint32_t no
         if (function->kind == IMAGE_KERNEL)
             g_string_append(line, "_[k]");
     }
+}
+
+void sampling_add(Sampling *sum, const Sampling *more) {
+    int64_t duration = MIN(more->duration, INT64_MAX - sum->duration);
+    sum->sheddings += more->sheddings;
+    if (!sum->period || (more->period && more->period < sum->period))
+        sum->period = more->period;
+    if (sum->duration == 0) {
+        sum->mean_period = more->mean_period;
+    } else if (more->mean_period != sum->mean_period) {
+        double share = (double)duration / (double)(sum->duration + duration);
+        double mean = (1 - share) * (double)sum->mean_period + share * (double)more->mean_period;
+        sum->mean_period = (uint64_t)MIN(mean + 0.5, (double)INT64_MAX);
+    }
+    sum->duration += duration;
+    sum->burst += CLAMP(more->burst, 0, duration);
+    sum->slowed += CLAMP(more->slowed, 0, duration);
+}
+
+void profile_set_slots(Profile *profile, uint32_t n_slots) {
+    profile->n_slots = n_slots;
+    g_array_set_size(profile->slot_durations, n_slots);
+    g_array_set_size(profile->slot_samplings, n_slots);
+}
+
+bool profile_mixes_rates(const Profile *profile) {
+    /* Periods differ a little at one rate, to keep out of step with periodic work. */
+    const double same_rate = 1.05;
+    return profile_is_cpu_time(profile) &&
+           (double)profile->sampling.mean_period > same_rate * (double)profile->period;
 }
 
 int64_t profile_host_time(const Profile *profile) {

@@ -72,6 +72,17 @@ typedef struct {
     uint64_t unnamed_weight; /* Whose leaf has no name. Not known with DETAIL_TOTALS. */
 } ProfileCoverage;
 
+/* How some time was sampled. In a fleet, the times are sums over the hosts. */
+typedef struct {
+    int64_t duration;
+    int64_t burst, slowed; /* The parts of it with that RateKind. */
+    uint64_t sheddings;
+    /* The weight of one sample: the least, and the mean over time, on which noise depends. */
+    uint64_t period, mean_period;
+} Sampling;
+
+void sampling_add(Sampling *sum, const Sampling *more);
+
 typedef struct {
     StringId name;
     int64_t duration; /* How long it sampled within the window. */
@@ -113,7 +124,9 @@ typedef struct {
     int64_t origin, step;
     uint32_t n_slots;
     GArray *slot_durations; /* An int64_t for each slot: how long sampling was on. 0 is a gap. */
+    GArray *slot_samplings; /* A Sampling for each slot. */
 
+    Sampling sampling;
     ProfileCoverage coverage;
     Emptiness emptiness;
     ProfileSpan history; /* All that the source holds. */
@@ -161,6 +174,13 @@ void profile_stack(const Profile *profile, uint32_t node, GArray *frames);
  * comm is left out. Semicolons and control characters in names are replaced. */
 void profile_append_folded(const Profile *profile, const char *comm, uint32_t node, StackEnd end,
                            GString *line);
+
+#define profile_slot_sampling(profile, slot)                                                       \
+    (&g_array_index((profile)->slot_samplings, Sampling, slot))
+/* Makes `n_slots` slots, all gaps. */
+void profile_set_slots(Profile *profile, uint32_t n_slots);
+/* Whether samples of CPU time were taken at several rates, so that counts are no guide to time. */
+bool profile_mixes_rates(const Profile *profile);
 
 /* The sum of the hosts' durations; `duration` outside a fleet. */
 int64_t profile_host_time(const Profile *profile);

@@ -246,7 +246,8 @@ static void add_losses(GArray *findings, const Profile *profile) {
     }
     double counted = (double)coverage->kernel_weight,
            seen = (double)coverage->sampled_weight + lost;
-    if (counted / (double)profile->period >= SAMPLES_TO_JUDGE_COVERAGE &&
+    if (counted / (double)MAX(profile->sampling.mean_period, profile->period) >=
+            SAMPLES_TO_JUDGE_COVERAGE &&
         seen < POOR_COVERAGE * counted) {
         Finding finding =
             finding_from(&unsampled_time, "lost", "all processes", 1 - seen / counted);

@@ -126,6 +126,11 @@ static int answer_sql(QueryRun *run, GError **error) {
     } else if (run->format == FORMAT_TABLE && result.n_columns > 0) {
         sheet_append_table(run->body, cells, to_right, result.n_columns);
     }
+    g_autoptr(Profile) totals = NULL;
+    within->detail = DETAIL_TOTALS;
+    if ((r = run_select(run, SIDE_MAIN, within, &totals, error)) < 0)
+        return r;
+    json_object_set_new(run->reply, "coverage", summary_coverage(run, totals, ""));
     if (result.n_rows == 0)
         run->empty =
             g_strdup(run->infos[SIDE_MAIN].history.end ? "No rows: nothing matched the statement."

@@ -79,6 +79,8 @@ static void add_build_change(json_t *changes, const char *name, const char *befo
 
 static double samples_of_one_cpu(const Profile *profile) {
     uint64_t period = profile->count ? profile->weight / profile->count : profile->period;
+    if (profile_mixes_rates(profile))
+        period = MAX(period, profile->sampling.mean_period);
     return (double)profile->duration / (double)MAX(period, 1);
 }
 

@@ -1,5 +1,6 @@
 /* flame and export: whole stacks, drawn or for other tools. */
 #include "query/stacks.h"
+#include "common/clock.h"
 #include "profile/formats.h"
 #include "query/sheet.h"
 
@@ -76,6 +77,11 @@ static int answer_stacks(QueryRun *run, bool as_graph, GError **error) {
 
     CallRoots roots = {grouping.fields, grouping.n_fields};
     g_autofree char *title = g_strchomp(g_strdup(run->empty ?: run->heading->str));
+    if (run->format == FORMAT_FOLDED && profile_mixes_rates(profile))
+        run_note(run,
+                 "The rate changed in this window, so each count stands for %.3g ms, as at the "
+                 "highest rate.",
+                 (double)profile->period / MILLISECOND);
     if (pprof)
         pprof_write(profile, roots, run->body);
     else if (run->format == FORMAT_FOLDED)

@@ -25,6 +25,12 @@ double summary_rate(const Profile *profile, double weight) {
     return profile->duration ? summary_amount(profile, weight) * SECOND / profile->duration : 0;
 }
 
+int64_t summary_part(const Sampling *sampling, int64_t part, int64_t duration) {
+    if (sampling->duration <= duration)
+        return part;
+    return (int64_t)((double)part * ((double)duration / (double)sampling->duration));
+}
+
 double summary_percent(const Profile *profile, double weight) {
     return profile->weight ? 100 * weight / profile->weight : 0;
 }
@@ -112,8 +118,29 @@ static double share(uint64_t part, uint64_t whole) {
     return whole ? (double)part / (double)whole : 0;
 }
 
-static json_t *describe_coverage(QueryRun *run, const Profile *profile, const char *title) {
+static void note_marks(QueryRun *run, const Profile *profile, const char *title) {
+    const Sampling *sampling = &profile->sampling;
+    g_autofree char *burst =
+        format_duration(summary_part(sampling, sampling->burst, profile->duration));
+    g_autofree char *slowed =
+        format_duration(summary_part(sampling, sampling->slowed, profile->duration));
+    if (sampling->burst > 0)
+        run_note(run, "%sSampling was faster for %s, in bursts; times and shares allow for that.",
+                 title, burst);
+    if (sampling->slowed > 0)
+        run_note(run,
+                 "%sSampling was slower for %s, to stay within profd's budget; times and shares "
+                 "allow for that.",
+                 title, slowed);
+    if (sampling->sheddings > 0)
+        run_note(run,
+                 "%sCaches were emptied %" PRIu64 " time%s, to stay within profd's memory budget.",
+                 title, sampling->sheddings, sampling->sheddings == 1 ? "" : "s");
+}
+
+json_t *summary_coverage(QueryRun *run, const Profile *profile, const char *title) {
     const ProfileCoverage *coverage = &profile->coverage;
+    const Sampling *sampling = &profile->sampling;
     uint64_t cut_weight = 0;
     for (StackEnd end = 0; end < N_STACK_ENDS; end++)
         cut_weight += stack_end_reason(end) ? coverage->end_weight[end] : 0;
@@ -124,7 +151,8 @@ static json_t *describe_coverage(QueryRun *run, const Profile *profile, const ch
     bool has_stacks = profile->detail > DETAIL_TOTALS;
 
     g_autoptr(GString) poor = g_string_new(NULL);
-    if (sampled < POOR_SAMPLED && coverage->kernel_weight / profile->period >= ENOUGH_SAMPLES)
+    if (sampled < POOR_SAMPLED &&
+        coverage->kernel_weight / MAX(sampling->mean_period, profile->period) >= ENOUGH_SAMPLES)
         g_string_append_printf(poor, ", samples cover %.0f%% of the kernel's count", 100 * sampled);
     if (lost > POOR_LOST)
         g_string_append_printf(poor, ", %.0f%% of samples were lost", 100 * lost);
@@ -134,11 +162,15 @@ static json_t *describe_coverage(QueryRun *run, const Profile *profile, const ch
         g_string_append_printf(poor, ", %.0f%% is in unnamed functions", 100 * unnamed);
     if (poor->len)
         run_note(run, "%sCoverage is poor:%s. 'profctl doctor' says why.", title, poor->str + 1);
+    note_marks(run, profile, title);
 
-    return json_pack("{s:o,s:o,s:o,s:o}", "sampled",
+    return json_pack("{s:o,s:o,s:o,s:o,s:o,s:o,s:I}", "sampled",
                      coverage->kernel_weight ? json_number(sampled) : json_null(), "lost",
                      json_number(lost), "cut", json_number(cut), "unnamed",
-                     has_stacks ? json_number(unnamed) : json_null());
+                     has_stacks ? json_number(unnamed) : json_null(), "burst",
+                     json_number(share(sampling->burst, sampling->duration)), "slowed",
+                     json_number(share(sampling->slowed, sampling->duration)), "sheddings",
+                     (json_int_t)sampling->sheddings);
 }
 
 static void add_heading(QueryRun *run, const Profile *profile, const char *title) {
@@ -178,7 +210,7 @@ void summary_describe(QueryRun *run, const Profile *profile, const Selection *se
                   profile->unit == UNIT_COUNT ? "count" : "seconds", "total",
                   json_number(summary_amount(profile, weight)), "rate",
                   json_number(summary_rate(profile, weight)), "samples", (json_int_t)profile->count,
-                  "coverage", describe_coverage(run, profile, title)));
+                  "coverage", summary_coverage(run, profile, title)));
 
     if (profile->duration)
         add_heading(run, profile, title);

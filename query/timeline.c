@@ -1,4 +1,5 @@
 /* timeline: CPU over time, for each program, function or other group. */
+#include <inttypes.h>
 #include <math.h>
 
 #include "common/clock.h"
@@ -149,6 +150,16 @@ static int64_t slot_duration(const Profile *profile, uint32_t slot) {
     return g_array_index(profile->slot_durations, int64_t, slot);
 }
 
+static double burst_seconds(const Profile *profile, uint32_t slot) {
+    const Sampling *sampling = profile_slot_sampling(profile, slot);
+    return (double)summary_part(sampling, sampling->burst, slot_duration(profile, slot)) / SECOND;
+}
+
+static double slowed_seconds(const Profile *profile, uint32_t slot) {
+    const Sampling *sampling = profile_slot_sampling(profile, slot);
+    return (double)summary_part(sampling, sampling->slowed, slot_duration(profile, slot)) / SECOND;
+}
+
 /* NAN in a gap. */
 static double slot_rate(const Profile *profile, const Series *series, uint32_t slot) {
     int64_t duration = slot_duration(profile, slot);
@@ -165,8 +176,14 @@ static double peak_rate(const Profile *profile, const Series *series) {
 
 static void answer_json(QueryRun *run, const Profile *profile, const GPtrArray *list) {
     json_t *recorded = json_array(), *all_series = json_array();
-    for (uint32_t slot = 0; slot < profile->n_slots; slot++)
+    json_t *burst = json_array(), *slowed = json_array(), *sheddings = json_array();
+    for (uint32_t slot = 0; slot < profile->n_slots; slot++) {
         json_array_append_new(recorded, json_number((double)slot_duration(profile, slot) / SECOND));
+        json_array_append_new(burst, json_number(burst_seconds(profile, slot)));
+        json_array_append_new(slowed, json_number(slowed_seconds(profile, slot)));
+        json_array_append_new(
+            sheddings, json_integer((json_int_t)profile_slot_sampling(profile, slot)->sheddings));
+    }
     for (unsigned i = 1; i < list->len; i++) {
         const Series *series = list->pdata[i];
         json_t *rates = json_array();
@@ -179,15 +196,16 @@ static void answer_json(QueryRun *run, const Profile *profile, const GPtrArray *
                                         json_number(summary_amount(profile, (double)series->total)),
                                         "rates", rates));
     }
-    json_object_update_new(run->reply, json_pack("{s:b,s:f,s:f,s:o,s:o}", "recording",
+    json_object_update_new(run->reply, json_pack("{s:b,s:f,s:f,s:o,s:o,s:o,s:o,s:o}", "recording",
                                                  !run->infos[SIDE_MAIN].live, "start",
                                                  (double)profile->origin / SECOND, "step",
                                                  (double)profile->step / SECOND, "recorded",
-                                                 recorded, "series", all_series));
+                                                 recorded, "burst", burst, "slowed", slowed,
+                                                 "sheddings", sheddings, "series", all_series));
 }
 
 static void answer_csv(QueryRun *run, const Profile *profile, const GPtrArray *list) {
-    g_string_append(run->body, "time,recorded_seconds");
+    g_string_append(run->body, "time,recorded_seconds,burst_seconds,slowed_seconds,sheddings");
     for (unsigned i = 0; i < list->len; i++) {
         g_string_append_c(run->body, ',');
         sheet_append_csv_text(run->body, ((Series *)list->pdata[i])->name);
@@ -196,8 +214,10 @@ static void answer_csv(QueryRun *run, const Profile *profile, const GPtrArray *l
     for (uint32_t slot = 0; slot < profile->n_slots; slot++) {
         g_autofree char *time =
             moment_rfc3339(profile->origin + slot * profile->step, run->query->zone);
-        g_string_append_printf(run->body, "%s,%.3f", time,
-                               (double)slot_duration(profile, slot) / SECOND);
+        g_string_append_printf(run->body, "%s,%.3f,%.3f,%.3f,%" PRIu64, time,
+                               (double)slot_duration(profile, slot) / SECOND,
+                               burst_seconds(profile, slot), slowed_seconds(profile, slot),
+                               profile_slot_sampling(profile, slot)->sheddings);
         for (unsigned i = 0; i < list->len; i++) {
             double rate = slot_rate(profile, list->pdata[i], slot);
             g_string_append_printf(run->body, isnan(rate) ? "," : ",%.6f", rate);
@@ -223,6 +243,22 @@ static void append_bars(QueryRun *run, const Profile *profile, const Series *ser
         for (unsigned i = 0; i < width; i++)
             g_string_append(out, isnan(rate) && row == 0 ? "·" : bars[CLAMP(eighths, 0, 8)]);
     }
+}
+
+/* A line above the chart. False, with no line, if there is nothing to mark. */
+static bool append_marks(QueryRun *run, const Profile *profile, int indent) {
+    /* Less is the tail of a burst in the next bar, or one host's among very many. */
+    const double least_seconds = 0.1;
+    g_autoptr(GString) line = g_string_new(NULL);
+    for (uint32_t slot = 0; slot < profile->n_slots; slot++) {
+        bool burst = burst_seconds(profile, slot) >= least_seconds;
+        bool slowed = slowed_seconds(profile, slot) >= least_seconds;
+        for (unsigned i = bar_width(run, profile); i > 0; i--)
+            g_string_append(line, burst && slowed ? "◆" : burst ? "▲" : slowed ? "▼" : " ");
+    }
+    if (*g_strchomp(line->str))
+        g_string_append_printf(run->body, "%*s%s\n", indent, "", line->str);
+    return *line->str;
 }
 
 static void append_axis(QueryRun *run, const Profile *profile, int indent) {
@@ -262,6 +298,7 @@ static void answer_chart(QueryRun *run, const Profile *profile, const GPtrArray 
     for (unsigned i = 1; i < list->len; i++)
         width = MAX(width, MIN(strlen(((Series *)list->pdata[i])->name), NAME_WIDTH));
     double peak = peak_rate(profile, list->pdata[0]);
+    bool marked = append_marks(run, profile, (int)width + 2);
     for (int row = CHART_ROWS - 1; row >= 0; row--) {
         bool labelled = (row + 1) % (CHART_ROWS / 2) == 0;
         g_autofree char *label = wording_rate(profile, peak * (row + 1) / CHART_ROWS);
@@ -288,6 +325,8 @@ static void answer_chart(QueryRun *run, const Profile *profile, const GPtrArray 
         has_gaps |= slot_duration(profile, slot) == 0;
     run_note(run, "Each bar is %s, and each line is scaled to its own peak.%s", step,
              has_gaps ? " Dots mark when sampling was off." : "");
+    if (marked)
+        run_note(run, "▲ marks a burst of faster sampling, ▼ slower sampling, and ◆ both.");
 }
 
 static int answer_timeline(QueryRun *run, GError **error) {

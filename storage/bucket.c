@@ -1,7 +1,16 @@
 #include "storage/bucket.h"
 
 /* A weight is stored by its distance from count * period, which is nearly always 0. */
-enum { HEAD_SHAPE, HEAD_ACTOR, HEAD_TAG, HEAD_STACKS, HEAD_COUNT, HEAD_WEIGHT, HEAD_CPU };
+enum {
+    HEAD_SHAPE,
+    HEAD_ACTOR,
+    HEAD_TAG,
+    HEAD_STACKS,
+    HEAD_COUNT,
+    HEAD_WEIGHT,
+    HEAD_CPU,
+    HEAD_MARKS
+};
 /* A series' nodes descend from the dictionary's last, since new nodes are the commonest. */
 enum { BODY_NODE, BODY_COUNT, BODY_WEIGHT };
 enum { TAG_END_BITS = 5, ROW_OVERHEAD = 40 };
@@ -57,6 +66,15 @@ void bucket_add_event(Bucket *bucket, const BucketEvent *event) {
     g_array_append_val(bucket->events, copy);
 }
 
+Sampling bucket_sampling(const Bucket *bucket, const BucketEvent *event) {
+    return (Sampling){bucket->duration - event->absent,
+                      bucket->burst,
+                      bucket->slowed,
+                      bucket->sheddings,
+                      MAX(event->period, 1),
+                      MAX(event->mean_period, 1)};
+}
+
 static bool resize(Db *db, GArray *array, uint32_t length) {
     if (!db_within_limits(db, (uint64_t)length * 2 * g_array_get_element_size(array)))
         return false;
@@ -70,6 +88,9 @@ static void read_shape(Bucket *bucket, Db *db, Unpack *in) {
     in->bad |= bucket->duration < 0 || bucket->duration > DB_LAST_TIME;
     bucket->n_cpus = (uint32_t)unpack_number(in, HEAD_SHAPE);
     bucket->lost_records = unpack_number(in, HEAD_SHAPE);
+    bucket->burst = (int64_t)(unpack_optional(in, HEAD_MARKS) & DB_LAST_TIME);
+    bucket->slowed = (int64_t)(unpack_optional(in, HEAD_MARKS) & DB_LAST_TIME);
+    bucket->sheddings = unpack_optional(in, HEAD_MARKS);
 
     if (!resize(db, bucket->spans, unpack_count(in, HEAD_SHAPE, HEAD_SHAPE)))
         return;
@@ -89,6 +110,7 @@ static void read_shape(Bucket *bucket, Db *db, Unpack *in) {
         event.kernel_weight = unpack_number(in, HEAD_SHAPE);
         event.uncounted_weight = unpack_number(in, HEAD_SHAPE);
         event.absent = (int64_t)unpack_below(in, HEAD_SHAPE, (uint64_t)bucket->duration + 1);
+        event.mean_period = event.period + unpack_optional(in, HEAD_MARKS);
         bucket_add_event(bucket, &event);
     }
 }
@@ -180,6 +202,9 @@ static void write_shape(const Bucket *bucket, Pack *head) {
               (uint64_t)(bucket->row.end - bucket->row.start));
     pack_number(head, HEAD_SHAPE, bucket->n_cpus);
     pack_number(head, HEAD_SHAPE, bucket->lost_records);
+    pack_number(head, HEAD_MARKS, (uint64_t)bucket->burst);
+    pack_number(head, HEAD_MARKS, (uint64_t)bucket->slowed);
+    pack_number(head, HEAD_MARKS, bucket->sheddings);
     pack_number(head, HEAD_SHAPE, bucket->spans->len);
     for (guint i = 0; i < bucket->spans->len; i++) {
         pack_number(head, HEAD_SHAPE,
@@ -196,7 +221,9 @@ static void write_shape(const Bucket *bucket, Pack *head) {
         pack_number(head, HEAD_SHAPE, event->kernel_weight);
         pack_number(head, HEAD_SHAPE, event->uncounted_weight);
         pack_number(head, HEAD_SHAPE, (uint64_t)event->absent);
+        pack_number(head, HEAD_MARKS, MAX(event->mean_period, event->period) - event->period);
     }
+    pack_trim_zeros(head, HEAD_MARKS);
 }
 
 /* Writes the series that begins with `samples`, and gives how many of them it has. */

@@ -26,6 +26,7 @@ typedef struct {
     uint64_t period, lost_weight, kernel_weight;
     uint64_t uncounted_weight; /* Of the samples taken while the kernel's count was unknown. */
     int64_t absent;            /* For how much of the bucket's duration it was not sampled. */
+    uint64_t mean_period;
 } BucketEvent;
 
 /* The samples that differ only in their stacks. */
@@ -57,6 +58,8 @@ typedef struct {
     int64_t duration; /* How long sampling was on. */
     uint32_t n_cpus;
     uint64_t lost_records;
+    int64_t burst, slowed; /* Parts of the duration. */
+    uint64_t sheddings;
     GArray *spans, *events, *series; /* ProfileSpan, BucketEvent and Series. */
     GArray *stacks;                  /* BucketStack, once they are loaded. */
     uint32_t n_stacks;
@@ -71,6 +74,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Bucket, bucket_free)
 #define bucket_stack(bucket, i) (&g_array_index((bucket)->stacks, BucketStack, i))
 #define bucket_span(bucket, i) (&g_array_index((bucket)->spans, ProfileSpan, i))
 
+Sampling bucket_sampling(const Bucket *bucket, const BucketEvent *event);
 /* Copies the event's name. */
 void bucket_add_event(Bucket *bucket, const BucketEvent *event);
 

@@ -129,8 +129,10 @@ static Chunk *read_bucket(Db *db, const SegmentRow *segment_row, const BucketRow
                               row->uptime,
                               bucket->n_cpus,
                               (uint32_t)bucket->lost_records,
-                              0,
-                              0};
+                              bucket->burst    ? RATE_BURST
+                              : bucket->slowed ? RATE_SLOWED
+                                               : RATE_USUAL,
+                              (uint32_t)bucket->sheddings};
     add_samples(chunk, segment, bucket);
     add_names(chunk, db);
     return db->failure ? NULL : g_steal_pointer(&chunk);

@@ -122,7 +122,11 @@ static uint8_t merge_event(Bucket *sum, const BucketEvent *event, int64_t durati
         bucket_add_event(
             sum, &(BucketEvent){event->name, event->unit, event->period, .absent = sum->duration});
     BucketEvent *total = bucket_event(sum, i);
+    Sampling both = bucket_sampling(sum, total);
+    sampling_add(&both, &(Sampling){MAX(duration - event->absent, 0), .period = event->period,
+                                    .mean_period = event->mean_period});
     total->period = MIN(total->period, event->period);
+    total->mean_period = both.mean_period;
     total->lost_weight += event->lost_weight;
     total->kernel_weight += event->kernel_weight;
     total->uncounted_weight += event->uncounted_weight;
@@ -142,6 +146,9 @@ static void merge_bucket(Rollup *rollup, SegmentWriter *target, Bucket *sum) {
     /* Every event counts as absent for the new time, until it is found. */
     int64_t duration = MIN(bucket->duration, DB_LAST_TIME - sum->duration);
     sum->duration += duration;
+    sum->burst += MIN(bucket->burst, duration);
+    sum->slowed += MIN(bucket->slowed, duration);
+    sum->sheddings += bucket->sheddings;
     for (guint i = 0; i < sum->events->len; i++)
         bucket_event(sum, i)->absent += duration;
     uint8_t events[BUCKET_MAX_EVENTS];

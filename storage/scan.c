@@ -45,16 +45,18 @@ void scan_list_event(Scan *scan, const char *name) {
         g_array_append_val(events, id);
 }
 
-void scan_add_time(Scan *scan, uint32_t slot, int64_t duration, EventUnit unit, uint64_t period) {
+void scan_add_time(Scan *scan, uint32_t slot, EventUnit unit, Sampling sampling) {
     Profile *profile = scan->profile;
-    period = MAX(period, 1);
-    profile->period = scan->found_event ? MIN(profile->period, period) : period;
+    sampling.duration = MIN(sampling.duration, DB_LAST_TIME - profile->duration);
+    sampling_add(&profile->sampling, &sampling);
+    profile->period = MAX(profile->sampling.period, 1);
     profile->unit = unit;
+    profile->duration += sampling.duration;
     scan->found_event = true;
-    duration = MIN(duration, DB_LAST_TIME - profile->duration);
-    profile->duration += duration;
-    if (profile->step)
-        g_array_index(profile->slot_durations, int64_t, slot) += duration;
+    if (profile->step) {
+        g_array_index(profile->slot_durations, int64_t, slot) += sampling.duration;
+        sampling_add(profile_slot_sampling(profile, slot), &sampling);
+    }
 }
 
 uint32_t scan_labels(Scan *scan, const Identity *identity) {
@@ -154,7 +156,7 @@ void scan_bucket(Scan *scan, int64_t segment, const BucketRow *row) {
         if (found || !g_str_equal(event->name, scan->event))
             continue;
         found = true;
-        scan_add_time(scan, slot, bucket->duration - event->absent, event->unit, event->period);
+        scan_add_time(scan, slot, event->unit, bucket_sampling(bucket, event));
         uint64_t weight = gather_series(scan, i, slot);
         ProfileCoverage *coverage = &profile->coverage;
         coverage->unfiltered_weight += weight;

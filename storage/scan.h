@@ -40,7 +40,7 @@ void scan_end_segment(Scan *scan);
 /* What buckets and summaries have in common. */
 uint32_t scan_slot(const Scan *scan, int64_t time);
 void scan_list_event(Scan *scan, const char *name);
-/* Notes that the selected event was sampled for that long, at that rate. */
-void scan_add_time(Scan *scan, uint32_t slot, int64_t duration, EventUnit unit, uint64_t period);
+/* Notes that the selected event was sampled in that way. */
+void scan_add_time(Scan *scan, uint32_t slot, EventUnit unit, Sampling sampling);
 /* The profile's labels, or TABLE_NONE if a filter refuses. */
 uint32_t scan_labels(Scan *scan, const Identity *identity);

@@ -143,8 +143,7 @@ static void lay_out_slots(Db *db, const Selection *selection, const GArray *segm
         db_fail(db, E2BIG, "the window has more than %d steps: ask for a longer step", MAX_SLOTS);
         return;
     }
-    profile->n_slots = (uint32_t)n_slots;
-    g_array_set_size(profile->slot_durations, profile->n_slots);
+    profile_set_slots(profile, (uint32_t)n_slots);
 }
 
 static Emptiness find_emptiness(const Scan *scan) {

@@ -274,12 +274,15 @@ static Bucket *describe(const Chunk *chunk, int64_t number) {
     bucket->duration = span->end - span->start;
     bucket->n_cpus = span->n_cpus;
     bucket->lost_records = span->lost_records;
+    bucket->burst = span->rate_kind == RATE_BURST ? bucket->duration : 0;
+    bucket->slowed = span->rate_kind == RATE_SLOWED ? bucket->duration : 0;
+    bucket->sheddings = span->sheddings;
     spans_add(bucket->spans, span->start, span->end);
     for (uint32_t i = 0; i < chunk->events.length; i++) {
         const ChunkEvent *event = chunk_event(chunk, i);
-        bucket_add_event(bucket,
-                         &(BucketEvent){chunk_text(chunk, event->name), event->unit, event->period,
-                                        event->lost_weight, event->kernel_weight, 0, 0});
+        bucket_add_event(bucket, &(BucketEvent){chunk_text(chunk, event->name), event->unit,
+                                                event->period, event->lost_weight,
+                                                event->kernel_weight, 0, 0, event->period});
     }
     if (bucket->events->len == 0)
         bucket_add_event(bucket, &(BucketEvent){.name = DEFAULT_EVENT, .period = SECOND});

@@ -3,7 +3,7 @@
 const int64_t summary_lengths[N_SUMMARY_LENGTHS] = {HOUR,    4 * HOUR, DAY,     2 * DAY,
                                                     4 * DAY, 8 * DAY,  16 * DAY};
 
-enum { HEAD_SHAPE, HEAD_TEXT, HEAD_SAMPLE };
+enum { HEAD_SHAPE, HEAD_TEXT, HEAD_SAMPLE, HEAD_MARKS };
 enum {
     BODY_SHAPE,
     BODY_NAME,
@@ -58,6 +58,12 @@ static void write_head(const Profile *profile, Pack *out) {
     };
     for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
         pack_number(out, HEAD_SHAPE, numbers[i]);
+    const Sampling *sampling = &profile->sampling;
+    pack_number(out, HEAD_MARKS, (uint64_t)sampling->burst);
+    pack_number(out, HEAD_MARKS, (uint64_t)sampling->slowed);
+    pack_number(out, HEAD_MARKS, sampling->sheddings);
+    pack_number(out, HEAD_MARKS, MAX(sampling->mean_period, profile->period) - profile->period);
+    pack_trim_zeros(out, HEAD_MARKS);
     for (guint i = 0; i < profile->spans->len; i++) {
         const ProfileSpan *span = &g_array_index(profile->spans, ProfileSpan, i);
         pack_number(out, HEAD_SHAPE, (uint64_t)span->start);
@@ -85,8 +91,13 @@ static uint64_t read_head(Scan *scan, Unpack *in, uint32_t slot, GArray *labels)
         scan_list_event(scan, unpack_text(in, HEAD_TEXT));
     EventUnit unit = unpack_below(in, HEAD_SHAPE, N_EVENT_UNITS);
     uint64_t period = unpack_number(in, HEAD_SHAPE);
-    scan_add_time(scan, slot, (int64_t)unpack_below(in, HEAD_SHAPE, DB_LAST_TIME + 1), unit,
-                  period);
+    Sampling sampling = {(int64_t)unpack_below(in, HEAD_SHAPE, DB_LAST_TIME + 1),
+                         .period = MAX(period, 1)};
+    sampling.burst = (int64_t)unpack_optional(in, HEAD_MARKS);
+    sampling.slowed = (int64_t)unpack_optional(in, HEAD_MARKS);
+    sampling.sheddings = unpack_optional(in, HEAD_MARKS);
+    sampling.mean_period = period + unpack_optional(in, HEAD_MARKS);
+    scan_add_time(scan, slot, unit, sampling);
     uint32_t n_cpus = (uint32_t)unpack_number(in, HEAD_SHAPE);
     profile->n_cpus = MAX(profile->n_cpus, n_cpus);
     profile->coverage.sampled_weight += unpack_number(in, HEAD_SHAPE);

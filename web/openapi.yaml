@@ -470,7 +470,7 @@ components:
         total: *number
         rate: *number
         samples: *whole
-        coverage:
+        coverage: &coverage
           type: object
           description: Shares from 0 to 1; `sampled` is of the kernel's own count.
           properties:
@@ -478,6 +478,9 @@ components:
             lost: *number
             cut: *number
             unnamed: *number_or_null
+            burst: {type: number, description: "Of the time: sampled faster, in bursts"}
+            slowed: {type: number, description: "Of the time: sampled slower, to keep to a budget"}
+            sheddings: {type: integer, description: Times that caches were emptied to save memory}
         notes: *texts
         empty: {type: string, description: Why there are no samples}
     Labels:
@@ -572,13 +575,16 @@ components:
     Trees: {allOf: *answer, properties: {callers: *node, callees: *node}}
     Timeline:
       allOf: *answer
-      required: [start, step, recorded, series]
+      required: [start, step, recorded, burst, slowed, sheddings, series]
       properties:
         by: *text
         recording: &flag {type: boolean}
         start: {type: number, description: Seconds since the epoch}
         step: {type: number, description: Seconds}
         recorded: {type: array, items: *number, description: Seconds in each step; 0 is a gap}
+        burst: {type: array, items: *number, description: Seconds of each step sampled faster}
+        slowed: {type: array, items: *number, description: Seconds of each step sampled slower}
+        sheddings: {type: array, items: *whole, description: Times that caches were emptied}
         series:
           type: array
           items:
@@ -606,8 +612,9 @@ components:
           items: {type: object, properties: {comm: *text, change: *text, text: *text}}
     SqlRows:
       type: object
-      required: [columns, rows]
+      required: [columns, rows, coverage]
       properties:
+        coverage: *coverage
         columns: *texts
         rows: {type: array, items: {type: object}}
         notes: *texts

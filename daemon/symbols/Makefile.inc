@@ -64,6 +64,10 @@ noinst_PROGRAMS += make-recording
 make_recording_SOURCES = tests/tools/make_recording.c
 make_recording_LDADD = $(STORAGE_LAYER)
 
+noinst_PROGRAMS += make-history
+make_history_SOURCES = tests/tools/make_history.c
+make_history_LDADD = $(STORAGE_LAYER)
+
 check_PROGRAMS += demangle_test functions_test kernel_frames_test
 TESTS += demangle_test functions_test kernel_frames_test
 demangle_test_SOURCES = tests/unit/demangle_test.c

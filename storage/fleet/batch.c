@@ -272,12 +272,13 @@ static void add_buckets(GString *rows, const Batch *batch) {
         if (duration <= 0)
             continue;
         ProfileSpan span = sampled_part(profile, slot);
+        const Sampling *sampling = profile_slot_sampling(profile, slot);
         add_origin(rows, batch, slot);
         row_add_u64(rows, span.start);
         row_add_u64(rows, span.end);
         row_add_u64(rows, duration);
         row_add_u8(rows, profile->unit);
-        row_add_u64(rows, profile->period);
+        row_add_u64(rows, sampling->period);
         row_add_u32(rows, profile->n_cpus);
         for (size_t i = 0; i < G_N_ELEMENTS(amounts); i++) {
             uint64_t share =
@@ -287,6 +288,10 @@ static void add_buckets(GString *rows, const Batch *batch) {
             row_add_u64(rows, share);
             amounts[i] -= share;
         }
+        row_add_u64(rows, sampling->burst);
+        row_add_u64(rows, sampling->slowed);
+        row_add_u64(rows, sampling->sheddings);
+        row_add_u64(rows, sampling->mean_period);
         time_left -= duration;
     }
 }

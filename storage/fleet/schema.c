@@ -11,7 +11,8 @@
 #define BUCKETS                                                                                    \
     ORIGIN ", start_ns UInt64, end_ns UInt64, duration UInt64, event_unit UInt8, period UInt64, "  \
            "cpus UInt32, sampled_weight UInt64, kernel_weight UInt64, all_weight UInt64, "         \
-           "lost_weight UInt64, lost_records UInt64"
+           "lost_weight UInt64, lost_records UInt64, burst UInt64, slowed UInt64, "                \
+           "sheddings UInt64, mean_period UInt64"
 #define SERIES                                                                                     \
     ORIGIN ", number UInt32, pid String, comm String, exe String, build_id String, user String, "  \
            "unit String, container String, pod String, namespace String, started String, "         \

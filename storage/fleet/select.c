@@ -12,6 +12,7 @@ enum { MAX_SLOTS = 1 << 20 };
 typedef struct {
     int64_t time;
     int64_t durations[N_FLEET_TIERS];
+    Sampling sampling;
 } Moment;
 
 int fleet_info(Remote *server, StoreInfo *ret, GError **error) {
@@ -84,8 +85,7 @@ static void read_bucket(Reply *reply, FleetTier tier, Table *moments, Profile *p
                                : MIN(duration, (uint64_t)(end - start)));
 
     profile->unit = reply_number(reply) % N_EVENT_UNITS;
-    uint64_t period = reply_number(reply);
-    profile->period = MAX(MIN(profile->period, period), 1);
+    Sampling sampling = {(int64_t)(duration & INT64_MAX), .period = reply_number(reply)};
     uint32_t n_cpus = (uint32_t)reply_number(reply);
     profile->n_cpus = MAX(profile->n_cpus, n_cpus);
     profile->coverage.sampled_weight += reply_number(reply);
@@ -93,6 +93,11 @@ static void read_bucket(Reply *reply, FleetTier tier, Table *moments, Profile *p
     profile->coverage.unfiltered_weight += reply_number(reply);
     profile->coverage.lost_weight += reply_number(reply);
     profile->coverage.lost_records += reply_number(reply);
+    sampling.burst = (int64_t)reply_number(reply);
+    sampling.slowed = (int64_t)reply_number(reply);
+    sampling.sheddings = reply_number(reply);
+    sampling.mean_period = reply_number(reply);
+    sampling_add(&table_at(moments, Moment, number)->sampling, &sampling);
 }
 
 static int lay_out_slots(const Plan *plan, const Table *moments, Profile *profile, GError **error) {
@@ -109,17 +114,20 @@ static int lay_out_slots(const Plan *plan, const Table *moments, Profile *profil
         if (n_slots > MAX_SLOTS)
             return fail(error, E2BIG, "the window has more than %d steps: ask for a longer step",
                         MAX_SLOTS);
-        profile->n_slots = (uint32_t)n_slots;
-        g_array_set_size(profile->slot_durations, profile->n_slots);
+        profile_set_slots(profile, (uint32_t)n_slots);
     }
     for (uint32_t i = 0; i < moments->length; i++) {
         const Moment *moment = table_at(moments, Moment, i);
         int64_t duration = MAX(moment->durations[FLEET_FINE], moment->durations[FLEET_COARSE]);
         int64_t slot = step > 0 ? (moment->time - profile->origin) / step : -1;
         profile->duration += duration;
-        if (slot >= 0 && slot < profile->n_slots)
+        sampling_add(&profile->sampling, &moment->sampling);
+        if (slot >= 0 && slot < profile->n_slots) {
             g_array_index(profile->slot_durations, int64_t, slot) += duration;
+            sampling_add(profile_slot_sampling(profile, slot), &moment->sampling);
+        }
     }
+    profile->period = MAX(profile->sampling.period, 1);
     return 0;
 }
 
@@ -129,7 +137,6 @@ static int read_time(const Plan *plan, Profile *profile, GError **error) {
     g_auto(Reply) reply = {0};
     profile->resolution =
         fleet_tier_period(plan->buckets[FLEET_COARSE] ? FLEET_COARSE : FLEET_FINE);
-    profile->period = UINT64_MAX;
     int r = 0;
     for (FleetTier tier = 0; r >= 0 && tier < N_FLEET_TIERS; tier++) {
         if (!plan->buckets[tier])
@@ -139,13 +146,14 @@ static int read_time(const Plan *plan, Profile *profile, GError **error) {
             "SELECT toUInt64(toUInt32(time)), min(start_ns), max(end_ns), sum(duration),"
             " toUInt64(1 + (min(cell) != max(cell))), toUInt64(any(event_unit)), min(period),"
             " toUInt64(sum(cpus)), sum(sampled_weight), sum(kernel_weight), sum(all_weight),"
-            " sum(lost_weight), sum(lost_records) FROM %s WHERE %s GROUP BY time ORDER BY time",
+            " sum(lost_weight), sum(lost_records), sum(burst), sum(slowed), sum(sheddings),"
+            " toUInt64(sum(toFloat64(duration) * mean_period) / greatest(sum(duration), 1))"
+            " FROM %s WHERE %s GROUP BY time ORDER BY time",
             plan->buckets[tier], plan->scope[tier]->str);
         while (reply_has_row(&reply))
             read_bucket(&reply, tier, &moments, profile);
         r = r < 0 ? r : reply_check(&reply, error);
     }
-    profile->period = moments.length ? profile->period : 1;
     r = r < 0 ? r : lay_out_slots(plan, &moments, profile, error);
     table_clear(&moments);
     return r;

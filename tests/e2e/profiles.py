@@ -1,7 +1,8 @@
 """Made-up profiles in databases, for tests of queries that need no sampling."""
 import json
+import subprocess
 
-from harness import profctl
+from harness import BUILD, profctl
 
 SERVER = """\
 postgres;main;serve;query;parse 1200
@@ -33,6 +34,18 @@ class Database:
 
     def rows(self, *args):
         return {row["name"]: row for row in self.json(*args)["rows"]}
+
+
+def make_uneven_history(db, start):
+    """A minute of one CPU in `serve`, with a burst for 3 s of two more in `spike` at second 24,
+    and slowed sampling from second 40 to 50."""
+    chunks = [(0, 10, "usual", 20), (10, 10, "usual", 20), (20, 4, "usual", 20),
+              (24, 3, "burst", 200), (27, 3, "usual", 20), (30, 10, "usual", 20),
+              (40, 10, "slowed", 5), (50, 10, "usual", 20)]
+    lines = [f"{start + at} {seconds} {kind} {rate} {2 * (kind == 'slowed')} serve={seconds * rate}"
+             + (f" spike={2 * seconds * rate}" if kind == "burst" else "") + "\n"
+             for at, seconds, kind, rate in chunks]
+    subprocess.run([BUILD / "make-history", db], input="".join(lines), text=True, check=True)
 
 
 def refusal(done):

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 import types
 
 import pytest
@@ -13,7 +14,7 @@ import clickhouse
 from clickhouse import Fleet, forward, http_server
 from harness import (BUILD, Cgroup, Daemon, cgroup2_root, compile_workload, parse_folded, profctl,
                      wait_for)
-from profiles import refusal
+from profiles import make_uneven_history, refusal
 from web_harness import Client, log_in
 
 ALL = "--since", "1h"
@@ -233,6 +234,27 @@ def test_mistakes_get_one_line(world, nodes, tmp_path):
     assert "--fleet" in refused("--db", world.daemons["a"].db, "top", "--by", "host")
     assert "Syntax error" in refused("--fleet", nodes[0].url, "sql", "DROP TABLE profd.stacks")
     assert "readonly" in refusal(world.fleet.ctl("fleet-init", "--cluster", "main", check=False))
+
+
+def test_changes_of_rate_reach_the_fleet(nodes, cgroup, tmp_path):
+    fleet = Fleet(nodes[0].url, "uneven")
+    fleet.ctl("fleet-init")
+    start = int(time.time()) // 3600 * 3600 - 7200
+    daemon = Daemon(tmp_path / "host", cgroup, fleet=nodes[0].url + "?database=uneven",
+                    fleet_interval="1s")
+    with daemon:  # What a history held before its first push is never sent.
+        wait_for(lambda: daemon.json("status").get("fleet", {}).get("sent_bytes"), "a first push")
+    make_uneven_history(daemon.db, start)
+    window = "--since", f"@{start}", "--duration", "1m"
+    with daemon:
+        here = daemon.json("timeline", *window)
+        wait_for(lambda: fleet.json("top", *window)["total"] == 66, "the push")
+    there = fleet.json("timeline", *window)
+    for key in "burst", "slowed", "sheddings", "series", "coverage":
+        assert there[key] == here[key]
+    assert sum(there["burst"]) == 3
+    assert stacks(fleet.ctl, *window) == {"shop;serve": 12000, "shop;spike": 1200}
+    assert stacks(fleet.ctl, "--since", f"@{start}", "--duration", "20s") == {"shop;serve": 400}
 
 
 def test_retention_is_applied_and_remembered(nodes):

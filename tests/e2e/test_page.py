@@ -7,6 +7,7 @@ from selenium.webdriver.common.keys import Keys
 
 from browser import Browser
 from harness import compile_workload, profctl, wait_for
+from profiles import make_uneven_history
 from web_harness import await_snapshot_samples, import_stacks, serve_file
 
 START = 1767268800  # 2026-01-01 12:00 UTC
@@ -168,6 +169,20 @@ def test_downloads_and_the_saved_page(page):
     page.drag(page.point("#flame", 0.01, 1.5 * ROW))
     assert page.one("#flame").accessible_name.startswith("Flame graph of db")
     assert page.execute_script("return performance.getEntriesByType('resource')") == []
+
+
+def test_changes_of_rate_are_marked(browser, tmp_path):
+    make_uneven_history(tmp_path / "uneven.db", START)
+    with serve_file(tmp_path / "uneven.db") as (link, _):
+        browser.visit(f"{link}#from=2026-01-01T12:00:00Z&to=2026-01-01T12:01:00Z"
+                      "&since=2026-01-01T12:00:00Z&until=2026-01-01T12:01:00Z")
+        assert browser.texts("#legend .muted") == ["▲Sampled faster (burst)",
+                                                   "▼Sampled slower (budget)"]
+        browser.execute_cdp_cmd("Input.dispatchMouseEvent", {
+            "type": "mouseMoved", **minute_on_timeline(browser, 5)})
+        browser.await_text("#tooltip", "(burst)3")
+        browser.click("#coverage")
+        browser.await_text("#coverage-figures", "Sampling was slower for 10s")
 
 
 def test_hostile_names_stay_text(browser, tmp_path):

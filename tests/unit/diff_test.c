@@ -19,6 +19,7 @@ typedef struct {
     double seconds[2];
     CallTree *tree;
     GArray *changes;
+    double burst; /* Seconds of the window that are sampled ten times as fast. */
 } Trial;
 
 static uint64_t poisson(GRand *random, double mean) {
@@ -33,8 +34,10 @@ static void run(Trial *trial, const char *stack, double current, double base) {
     g_auto(GStrv) names = g_strsplit(stack, ";", 0);
     for (unsigned side = 0; side < 2; side++) {
         Profile *profile = trial->profiles[side];
-        uint64_t count =
-            poisson(trial->random, (side ? base : current) * trial->seconds[side] * 19);
+        double rate = (side ? base : current) * 19, burst = side ? 0 : trial->burst;
+        uint64_t usual = poisson(trial->random, rate * (trial->seconds[side] - burst));
+        uint64_t light = burst ? poisson(trial->random, 10 * rate * burst) : 0;
+        uint64_t count = usual + light, weight = usual * PERIOD + light * (PERIOD / 10);
         uint32_t node = PROFILE_NO_NODE;
         for (char **name = names; count && *name; name++) {
             ProfileFunction function = {.name = profile_add_text(profile, *name),
@@ -43,24 +46,35 @@ static void run(Trial *trial, const char *stack, double current, double base) {
             node = profile_add_node(profile, node, table_intern(&profile->frames, &frame));
         }
         if (count)
-            profile_add_sample(
-                profile, &(ProfileSample){.node = node, .count = count, .weight = count * PERIOD});
+            profile_add_sample(profile,
+                               &(ProfileSample){.node = node, .count = count, .weight = weight});
     }
 }
 
 /* Begins with two CPUs of unchanged work, spread unevenly over many stacks. */
-static Trial start(unsigned seed, double seconds, double base_seconds) {
+static Trial start_with_burst(unsigned seed, double seconds, double base_seconds, double burst) {
     Trial trial = {g_rand_new_with_seed(seed),
                    {profile_new(), profile_new()},
                    {seconds, base_seconds},
                    NULL,
-                   NULL};
+                   NULL,
+                   burst};
+    Profile *window = trial.profiles[0];
+    sampling_add(&window->sampling,
+                 &(Sampling){(int64_t)((seconds - burst) * SECOND), .mean_period = PERIOD});
+    sampling_add(&window->sampling,
+                 &(Sampling){(int64_t)(burst * SECOND), .mean_period = PERIOD / 10});
+    window->period = burst ? PERIOD / 10 : PERIOD;
     for (unsigned i = 0; i < N_BACKGROUND_STACKS; i++) {
         g_autofree char *stack =
             g_strdup_printf("main;stage%u;step%u;leaf%u", i % 7, i % 97, i % 301);
         run(&trial, stack, 0.25 / (i + 1), 0.25 / (i + 1));
     }
     return trial;
+}
+
+static Trial start(unsigned seed, double seconds, double base_seconds) {
+    return start_with_burst(seed, seconds, base_seconds, 0);
 }
 
 static void compare(Trial *trial) {
@@ -94,6 +108,20 @@ static void unchanged_pairs_report_nothing(void **state) {
         unsigned alarms = 0;
         for (unsigned seed = 0; seed < N_TRIALS; seed++) {
             g_auto(Trial) trial = start(seed, lengths[i][0], lengths[i][1]);
+            compare(&trial);
+            alarms += trial.changes->len > 0;
+        }
+        assert_in_range(alarms, 0, N_TRIALS / 20);
+    }
+}
+
+static void a_burst_alone_is_no_change(void **state) {
+    static const double lengths[][3] = {{60, 3600, 10}, {10, 300, 3}, {300, 300, 60}};
+    for (unsigned i = 0; i < G_N_ELEMENTS(lengths); i++) {
+        unsigned alarms = 0;
+        for (unsigned seed = 0; seed < N_TRIALS; seed++) {
+            g_auto(Trial) trial =
+                start_with_burst(seed, lengths[i][0], lengths[i][1], lengths[i][2]);
             compare(&trial);
             alarms += trial.changes->len > 0;
         }
@@ -164,6 +192,7 @@ static void separate_changes_stay_apart_and_are_ranked(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(unchanged_pairs_report_nothing),
+        cmocka_unit_test(a_burst_alone_is_no_change),
         cmocka_unit_test(a_tenth_of_a_cpu_is_found_in_five_minutes),
         cmocka_unit_test(a_caller_is_named_when_all_its_callees_rise_alike),
         cmocka_unit_test(a_new_program_is_named_by_its_hot_function),

@@ -63,6 +63,44 @@ static void one_busy_thread_is_always_one_cpu(void **state) {
     }
 }
 
+static void marks_survive_rollups_and_summaries(void **state) {
+    StoreWriter *writer = open_writer(*state, STORE_HISTORY);
+    configure(writer, "retention-10s = 10m\nretention-1m = 40m");
+    for (int64_t at = EPOCH; at < EPOCH + 5 * HOUR; at += MINUTE) {
+        static const struct {
+            int64_t start, length, period;
+        } parts[N_RATE_KINDS] = {
+            [RATE_USUAL] = {0, 6, 50}, [RATE_BURST] = {6, 3, 5}, [RATE_SLOWED] = {9, 1, 185}};
+        for (RateKind kind = 0; kind < N_RATE_KINDS; kind++) {
+            Chunk *chunk = make_chunk((Recipe){.start = at + parts[kind].start * SECOND,
+                                               .length = parts[kind].length * SECOND,
+                                               .period = parts[kind].period * MILLISECOND,
+                                               .n_samples = 1});
+            chunk->span.rate_kind = kind;
+            chunk->span.sheddings = kind == RATE_SLOWED;
+            keep(writer, chunk, NULL);
+        }
+        finish_upkeep(writer);
+    }
+    close_writer(writer);
+    /* Totals come from summaries, and stacks from buckets. */
+    for (Detail detail = DETAIL_TOTALS; detail <= DETAIL_STACKS; detail += DETAIL_STACKS) {
+        g_autoptr(Profile) all =
+            ask(*state, &(Selection){0, SELECTION_LATEST, .step = HOUR, .detail = detail});
+        assert_int_equal(all->n_slots, 5);
+        for (uint32_t slot = 0; slot < all->n_slots; slot++) {
+            const Sampling *hour = profile_slot_sampling(all, slot);
+            assert_int_equal(hour->burst, 60 * (3 * SECOND));
+            assert_int_equal(hour->slowed, 60 * SECOND);
+            assert_int_equal(hour->sheddings, 60);
+            assert_int_equal(hour->period, 5 * MILLISECOND);
+            assert_in_range(hour->mean_period, 50 * MILLISECOND - 999, 50 * MILLISECOND + 999);
+        }
+        assert_int_equal(all->sampling.burst, 15 * MINUTE);
+        assert_true(profile_mixes_rates(all));
+    }
+}
+
 static void short_lived_processes_are_merged(void **state) {
     g_autoptr(StoreWriter) writer = open_writer(*state, STORE_HISTORY);
     run(writer, EPOCH, EPOCH + 10 * MINUTE, (Recipe){.n_samples = 200}, NULL);
@@ -341,6 +379,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         STORE_TEST(rollups_keep_totals_exact),
         STORE_TEST(one_busy_thread_is_always_one_cpu),
+        STORE_TEST(marks_survive_rollups_and_summaries),
         STORE_TEST(short_lived_processes_are_merged),
         STORE_TEST(held_chunks_outlive_their_retention),
         STORE_TEST(a_shorter_retention_shrinks_the_file),

@@ -17,7 +17,13 @@ import { changeView, currentView, spanChanges, toggleFilter, viewSpan, viewValue
 
 const AXIS_WIDTH = 44;
 const AXIS_HEIGHT = 20;
-const PLOT_TOP = 8;
+const PLOT_TOP = 12;
+/** Less is the tail of a burst in the next bar, or one host's among very many. */
+const LEAST_MARKED_SECONDS = 0.1;
+const MARKS = /** @type {const} */ ([
+  { kind: "burst", sign: "▲", colour: "accent", label: "Sampled faster (burst)" },
+  { kind: "slowed", sign: "▼", colour: "poor", label: "Sampled slower (budget)" },
+]);
 const DAY_SECONDS = 86400;
 const TICK_SECONDS = [
   1,
@@ -58,6 +64,13 @@ function recordedBars({ recorded, start, step }) {
     const from = start + bucket * step + (leadsIn ? step - length : 0);
     return seconds > 0 ? [{ bucket, from, to: from + length }] : [];
   });
+}
+
+/** @param {(typeof MARKS)[number]} mark */
+function markSign({ sign, colour }) {
+  const made = element("span", "mark", sign);
+  made.style.color = `var(--${colour})`;
+  return made;
 }
 
 export class Timeline {
@@ -103,7 +116,10 @@ export class Timeline {
       entry.ariaPressed = String(currentView().has(by, name));
       return entry;
     });
-    byId("legend").replaceChildren(...entries);
+    const marks = MARKS.filter(({ kind }) =>
+      this.answer?.[kind].some((seconds) => seconds >= LEAST_MARKED_SECONDS),
+    ).map((mark) => element("span", "key muted", markSign(mark), mark.label));
+    byId("legend").replaceChildren(...entries, ...marks);
     this.draw();
   }
 
@@ -186,7 +202,11 @@ export class Timeline {
     });
     const quiet = answer.recorded[bucket] > 0 ? "Idle" : "Not recorded";
     const title = element("div", "tip-name", formatSpan(this.snap({ from: time, to: time })));
-    showTooltip(event, title, ...(lines.length > 0 ? lines : [quiet]));
+    const marks = MARKS.filter(({ kind }) => answer[kind][bucket] >= LEAST_MARKED_SECONDS).map(
+      (mark) =>
+        figureLine(`${formatNumber(answer[mark.kind][bucket])} s`, markSign(mark), mark.label),
+    );
+    showTooltip(event, title, ...(lines.length > 0 ? lines : [quiet]), ...marks);
   }
 
   /** @param {KeyboardEvent} event */
@@ -230,8 +250,31 @@ export class Timeline {
         context.fillRect(left, (y -= tall), size > 5 ? size - 1 : size || 1, tall);
       });
     });
+    this.drawMarks(context, answer, bars);
     this.drawChoices(context, width, floor);
     context.restore();
+  }
+
+  /**
+   * Triangles above the bars, side by side where a bar has both.
+   * @param {CanvasRenderingContext2D} context
+   * @param {TimelineAnswer} answer
+   * @param {{bucket: number, from: number, to: number}[]} bars
+   */
+  drawMarks(context, answer, bars) {
+    for (const { bucket, from, to } of bars) {
+      const marks = MARKS.filter(({ kind }) => answer[kind][bucket] >= LEAST_MARKED_SECONDS);
+      marks.forEach(({ kind, colour }, i) => {
+        const x = this.xOf((from + to) / 2) + 8 * (i - (marks.length - 1) / 2);
+        const [tip, foot] = kind === "burst" ? [3, 10] : [10, 3];
+        context.fillStyle = themeColour(colour);
+        context.beginPath();
+        context.moveTo(x, tip);
+        context.lineTo(x + 4, foot);
+        context.lineTo(x - 4, foot);
+        context.fill();
+      });
+    }
   }
 
   /**

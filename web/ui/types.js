@@ -48,6 +48,8 @@
  * @property {number} start
  * @property {number} step
  * @property {number[]} recorded
+ * @property {number[]} burst
+ * @property {number[]} slowed
  * @property {{name: string, total: number, rates: (number | null)[]}[]} series
  * @typedef {Envelope & Buckets} TimelineAnswer
  */
