@@ -20,7 +20,7 @@ typedef struct {
     uint64_t key;
     bool mapped;
     bool indexed; /* The worker has been asked about it. */
-    bool has_debug_info, unsettled, afresh, complained;
+    bool has_debug_info, unsettled, lingers, afresh, complained;
     bool postponed;   /* Some of its stored frames await their lines. */
     int64_t retry_at; /* If its file could not be opened. */
     int64_t stalled_until;
@@ -186,6 +186,7 @@ static void note_findings(UserFrames *frames, Image *image, unsigned findings) {
     image->indexed = true;
     image->has_debug_info = findings & FOUND_DEBUG_INFO;
     image->unsettled |= (findings & FOUND_UNSETTLED) != 0;
+    image->lingers |= (findings & FOUND_LINGERING) != 0;
     image->postponed |= (findings & FOUND_POSTPONED) != 0;
     if (findings & FOUND_POSTPONED)
         queue_revisit(frames, image, RETRY_POSTPONED);
@@ -252,9 +253,10 @@ void user_frames_name(UserFrames *frames, Chunk *chunk) {
 }
 
 static void settle(UserFrames *frames, Image *image, NamerImage named) {
-    if (image->unsettled)
-        namer_settle(frames->namer, &named);
-    image->unsettled = false;
+    if (!image->unsettled && (image->mapped || !image->lingers))
+        return;
+    namer_settle(frames->namer, &named);
+    image->unsettled = image->lingers = false;
 }
 
 void user_frames_settle(UserFrames *frames, const Chunk *chunk) {

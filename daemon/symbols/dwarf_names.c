@@ -219,7 +219,7 @@ NameSource *dwarf_names_new(Inquiry *inquiry, ElfFile *file, FileOrigin *origin)
         }
     }
     DwarfNames *names = g_new(DwarfNames, 1);
-    *names = (DwarfNames){.source = {describe, rest, settle, release, false},
+    *names = (DwarfNames){.source = {describe, rest, settle, release, false, false},
                           .n_users = 1,
                           .origin = *origin,
                           .file = file,

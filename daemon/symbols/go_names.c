@@ -63,7 +63,7 @@ static void go_names_free(NameSource *source) {
 NameSource *go_names_new(const FileOrigin *origin) {
     GoNames *names = g_new(GoNames, 1);
     *names =
-        (GoNames){.source = {describe, rest, settle, go_names_free, false},
+        (GoNames){.source = {describe, rest, settle, go_names_free, .lingers = true},
                   .origin = {origin->want, g_strdup(origin->text), g_strdup(origin->identity)}};
     return &names->source;
 }

@@ -20,7 +20,7 @@ struct ImageNames {
     bool has_image, has_debug_info, damaged;
     bool needs_proof; /* Nothing but the frames can show that its files and segments are right. */
     size_t bytes;
-    bool unsettled;
+    bool unsettled, lingers;
 };
 
 void image_names_free(ImageNames *names) {
@@ -143,9 +143,10 @@ bool image_has_debug_info(Inquiry *inquiry) {
 
 static void rest(ImageNames *names) {
     names->bytes = sizeof(*names);
-    names->unsettled = false;
+    names->unsettled = names->lingers = false;
     for (unsigned i = 0; i < names->n_sources; i++)
-        names->bytes += names->sources[i]->rest(names->sources[i], &names->unsettled);
+        names->bytes += names->sources[i]->rest(
+            names->sources[i], names->sources[i]->lingers ? &names->lingers : &names->unsettled);
 }
 
 /* Asks the first `n_sources` sources, and turns the function's start into an offset. */
@@ -220,7 +221,8 @@ unsigned image_names_describe(ImageNames *names, Inquiry *inquiry, Chunk *chunk)
             chunk_name_frame(chunk, i, NAMING_NO_FILE, chunk_frame(chunk, i)->offset, NULL, 0);
     }
     rest(names);
-    return findings | (names->unsettled ? FOUND_UNSETTLED : 0);
+    return findings | (names->unsettled ? FOUND_UNSETTLED : 0) |
+           (names->lingers ? FOUND_LINGERING : 0);
 }
 
 bool image_names_recall(ImageNames *names, Chunk *chunk, uint32_t first, uint32_t end) {
@@ -247,7 +249,7 @@ size_t image_names_bytes(const ImageNames *names) {
 }
 
 bool image_names_is_unsettled(const ImageNames *names) {
-    return names->unsettled;
+    return names->unsettled || names->lingers;
 }
 
 bool image_names_is_makeshift(const ImageNames *names) {

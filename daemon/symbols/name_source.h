@@ -32,4 +32,5 @@ struct NameSource {
     void (*settle)(NameSource *source, Inquiry *inquiry);
     void (*free)(NameSource *source);
     bool self_contained; /* Its index has all that its files have. */
+    bool lingers;        /* All that it holds is a mapping of the image. */
 };

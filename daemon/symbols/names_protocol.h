@@ -51,6 +51,7 @@ typedef enum {
     FOUND_POSTPONED = 1 << 2,  /* Asking again would improve some frames. */
     FOUND_CODE = 1 << 3,       /* This and the next only from NAMES_IDENTIFY. */
     FOUND_SYMBOLS = 1 << 4,
+    FOUND_LINGERING = 1 << 5, /* It holds only the image, which can wait until that is released. */
 } NamesFindings;
 
 typedef enum {

@@ -1,5 +1,7 @@
 """What the tests of the language runtimes share."""
 import json
+import signal
+from contextlib import contextmanager
 
 from harness import profctl
 
@@ -41,3 +43,13 @@ def marked_line(source):
 
 def advice(db):
     return json.dumps(ask(db, "doctor"))
+
+
+@contextmanager
+def stopped(daemon):
+    """Samples go on being taken, but are read late."""
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)

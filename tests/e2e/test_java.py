@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import WORKLOADS, Cgroup, Daemon, compile_workload, profctl, record, share
+from harness import WORKLOADS, Cgroup, Daemon, compile_workload, profctl, record, share, wait_for
+from runtime_helpers import count, stopped
 
 SOURCE = WORKLOADS / "java" / "Work.java"
 RATE = ("-F", "499")
@@ -54,12 +55,12 @@ def has_run(frames, *run):
 
 
 def through(stacks, name):
-    return [(frames, count) for frames, count in stacks if name in frames]
+    return [row for row in stacks if name in row[0]]
 
 
 def of_java(stacks):
-    return [(frames, count) for frames, count in stacks
-            if any(f.startswith(("demo.", "[java,", "[Interpreter")) for f in frames)]
+    return [row for row in stacks
+            if any(f.startswith(("demo.", "[java,", "[Interpreter")) for f in row[0])]
 
 
 def line_of(mark):
@@ -117,6 +118,24 @@ def test_history_never_names_what_took_a_methods_place(java, tmp_path):
     for own, other in (("Red", "Tan"), ("Tan", "Red")):
         called = through(stacks, f"demo.Work.call{own}")
         assert not through(called, f"demo.Work${other}.run")
+
+
+def test_new_code_is_named_however_late_its_samples_are_read(jdk, cgroup, start_daemon, tmp_path):
+    daemon = start_daemon(frequency=199)
+    cgroup.start(jdk / "bin/java", "-XX:-ClassUnloading", "-XX:TieredStopAtLevel=1",
+                 WORKLOADS / "java" / "CompileLoop.java", "-encoding", "UTF-8", "-d", tmp_path,
+                 SOURCE)
+
+    def in_javac():
+        return [row for row in daemon.folded("--since", "10m")
+                if any(f.startswith(("com.sun.", "[java,")) for f in row[0])]
+
+    wait_for(lambda: count(in_javac(), bool) > 20, "the VM to be known")
+    with stopped(daemon):
+        before = cgroup.cpu_seconds()
+        wait_for(lambda: cgroup.cpu_seconds() > before + 1, "a second of work")
+    wait_for(lambda: count(in_javac(), bool) > 120, "those samples")
+    assert share(in_javac(), is_whole) > 0.9
 
 
 def test_javac_is_whole(jdk, tmp_path):

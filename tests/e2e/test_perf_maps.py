@@ -2,17 +2,15 @@
 import json
 import os
 import shutil
-import signal
 import struct
 import subprocess
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from harness import WORKLOADS, Cgroup, Daemon, compile_workload, record, share, wait_for
-from runtime_helpers import advice, count, hottest_line, in_order, is_whole
+from runtime_helpers import advice, count, hottest_line, in_order, is_whole, stopped
 
 NODE_SCRIPT = WORKLOADS / "runtime_node.js"
 UNNAMED = "[jit]+0x0"
@@ -48,15 +46,6 @@ class Jit:
 
     def run_until_named(self, name):
         wait_for(lambda: self.run() or name in self.names(), name)
-
-
-@contextmanager
-def stopped(daemon):
-    daemon.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        daemon.process.send_signal(signal.SIGCONT)
 
 
 @pytest.fixture(scope="module")
