@@ -119,6 +119,9 @@ static __always_inline void find_stack(struct task_struct *task, struct bpf_samp
     } else {
         sample->flags |= BPF_SAMPLE_TOP_UNKNOWN;
     }
+    /* Exec has dropped the old stack, and each page that was looked for would cost a fault. */
+    if (!top && (sample->flags & BPF_SAMPLE_IN_EXEC))
+        limit = 0;
     if (!top || top - sp > limit) {
         __u32 pid = sample->pid;
         const __u32 *learnt = bpf_map_lookup_elem(&stack_limits, &pid);

@@ -60,6 +60,7 @@ def reference_load(directory):
         whole, samples = whole_share(daemon.folded(*window.options)), daemon.json("top")["samples"]
     for perf in perfs.values():
         perf.script()
+        assert perf.samples > 0.8 * 19 * stored, "perf script gave up part of the way"
     own = sum(window.cpu.values())
     print_table(
         [

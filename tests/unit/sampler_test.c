@@ -150,7 +150,7 @@ static void the_workers_rules_are_checked(void **state) {
     for (int bad = 1; bad >= 0; bad--) {
         g_autoptr(GByteArray) reply = g_byte_array_new();
         g_byte_array_append(reply, (const void *)&(uint32_t){3}, sizeof(uint32_t));
-        for (uint16_t start = 0; start < 120; start += 40) {
+        for (uint16_t start = 0; start < 30; start += 10) {
             Rule rule = {
                 .kind = RULE_STEP, .cfa_register = bad ? N_REGS : REG_SP, .cfa_offset = start};
             g_byte_array_append(reply, (const void *)&start, sizeof(start));
@@ -162,7 +162,7 @@ static void the_workers_rules_are_checked(void **state) {
     }
     for (unsigned position = 0; position < RULE_WINDOW_SIZE; position++)
         assert_int_equal(rule_cache_find(cache, 7, 0, position)->cfa_offset,
-                         MIN(position / 40, 2) * 40);
+                         MIN(position / 10, 2) * 10);
     rule_cache_free(cache);
 }
 
