@@ -51,6 +51,7 @@ int jobs_new(sd_event *loop, void (*after_each_batch)(void *userdata), void *use
     if (wake_fd < 0)
         return negative_errno();
     Jobs *jobs = *ret = g_new0(Jobs, 1);
+    g_thread_pool_set_max_idle_time(0); /* Starting a thread costs more than most jobs. */
     jobs->threads = g_thread_pool_new(run, jobs, MAX_THREADS, FALSE, NULL);
     jobs->finished = g_async_queue_new();
     jobs->wake_fd = wake_fd;

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 /* libdw keeps every entry that it has parsed; the sampler never asks for one twice. */
-enum { USES_PER_HANDLE = 512 };
+enum { USES_PER_HANDLE = 1024 };
 
 #define FORGET_SECTIONS(header) ((header)->e_shoff = (header)->e_shnum = (header)->e_shstrndx = 0)
 

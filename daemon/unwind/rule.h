@@ -53,7 +53,7 @@ typedef struct {
 
 /* Rules come for aligned windows of a file, each found by one hash lookup. libdw runs a function's
  * table from its start for every row, so a larger window costs more than the misses it saves. */
-enum { RULE_WINDOW_BITS = 7, RULE_WINDOW_SIZE = 1 << RULE_WINDOW_BITS };
+enum { RULE_WINDOW_BITS = 5, RULE_WINDOW_SIZE = 1 << RULE_WINDOW_BITS };
 
 /* A question is a window's offset, or RULE_ASK_CODE and the offset at which a frame that no table
  * covers will go on; its code is then read. */

@@ -1,11 +1,12 @@
 """profd at its defaults beside perf, on the reference load; then on a steady and an idle one."""
 import os
+import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from harness import WORKLOADS, Cgroup, Daemon
+from harness import WORKLOADS, Cgroup, Daemon, compile_workload
 from measure import MIB, Perf, count_bpf_time, cpu_seconds, memory_bytes, print_table, whole_share
 
 QUICK = "--quick" in sys.argv
@@ -108,7 +109,7 @@ def reference_load(directory):
     )
     print(
         f"Stored CPU time: {stored:.1f} s; the kernel's count: {window.kernel_cpu:.1f} s "
-        f"({stored / window.kernel_cpu - 1:+.1%}; target: within 5%).\n"
+        f"({stored / window.kernel_cpu - 1:+.1%}; target: within 1%).\n"
     )
 
 
@@ -131,6 +132,7 @@ def main():
             return
         steady, _ = quiet_load(Path(name) / "steady", ["sqlite3", ":memory:", STEADY_QUERY])
         idle, ready = quiet_load(Path(name) / "idle", None)
+        timer = float(subprocess.check_output(compile_workload("timer_cost.c", f"{name}/timer")))
     print_table(
         ["load", "CPU", "target", "memory"],
         [
@@ -139,6 +141,8 @@ def main():
         ],
     )
     print(f"Ready to sample {ready:.2f} s after starting (target: 0.3 s).")
+    print(f"Left out above: the timer interrupt, {timer * 1e6:.1f} µs, or {19 * timer:.3%} of a "
+          "busy CPU at 19 Hz.")
 
 
 if __name__ == "__main__":
