@@ -149,10 +149,10 @@ static void catch_up(void *userdata) {
     Sampler *sampler = userdata;
     if (!sampler->capture)
         return;
-    int64_t now = clock_now(CLOCK_MONOTONIC), busy_before = sampler->last_busy;
+    int64_t now = clock_now(CLOCK_MONOTONIC);
     drain(sampler, MIN(now, sampler->bucket_end));
     collector_resume(sampler->collector);
-    if (sampler->is_asleep && sampler->last_busy != busy_before) {
+    if (sampler->is_asleep && now - sampler->last_busy <= QUIET_TIME) {
         /* So that the quiet time does not water down what follows. */
         budgets_observe(sampler->budgets, now, collector_counts(sampler->collector).cpu_time);
         schedule_tick(sampler, now);
