@@ -20,6 +20,7 @@ libstorage_a_SOURCES = \
 	storage/segment_writer.c storage/segment_writer.h \
 	storage/select.c storage/select.h \
 	storage/sql.c storage/sql.h \
+	storage/sql_shape.c storage/sql_shape.h \
 	storage/stack_namer.c storage/stack_namer.h \
 	storage/store.c storage/store.h \
 	storage/summary.c storage/summary.h \

@@ -158,6 +158,24 @@ bool bucket_load_head(Bucket *bucket, Segment *segment, const BucketRow *row) {
     return in.bad ? db_damaged(db, "a bucket makes no sense") : !db->failure;
 }
 
+/* Long windows spend most of their time here, so the streams' positions are kept in registers. */
+static bool read_stacks(Unpack *in, uint32_t n_nodes, uint64_t period, BucketStack *stacks,
+                        uint32_t n_stacks) {
+    Cursor nodes = in->streams[BODY_NODE], counts = in->streams[BODY_COUNT];
+    uint64_t above = n_nodes, down, count;
+    for (uint32_t i = 0; i < n_stacks; i++) {
+        if (!pack_take(&nodes, &down) || down > above || !pack_take(&counts, &count))
+            return false;
+        above -= down;
+        stacks[i] = (BucketStack){(uint32_t)above - 1, count, count * period};
+    }
+    in->streams[BODY_NODE] = nodes;
+    in->streams[BODY_COUNT] = counts;
+    for (uint32_t i = 0; i < n_stacks && in->streams[BODY_WEIGHT].left > 0; i++)
+        stacks[i].weight = unpack_near(in, BODY_WEIGHT, stacks[i].weight);
+    return true;
+}
+
 bool bucket_load_stacks(Bucket *bucket, Segment *segment) {
     Db *db = segment->db;
     g_auto(Unpack) in = {0};
@@ -171,15 +189,10 @@ bool bucket_load_stacks(Bucket *bucket, Segment *segment) {
     for (guint i = 0; i < bucket->series->len && !in.bad; i++) {
         const Series *series = bucket_series(bucket, i);
         uint64_t period = bucket_event(bucket, series->key.event)->period;
-        uint32_t above = n_nodes;
-        for (uint32_t j = 0; j < series->n_stacks; j++) {
-            BucketStack *stack = bucket_stack(bucket, series->first_stack + j);
-            above -= unpack_below(&in, BODY_NODE, (uint64_t)above + 1);
-            stack->node = above - 1;
-            stack->count = unpack_number(&in, BODY_COUNT);
-            stack->weight =
-                pack_undo_near(unpack_optional(&in, BODY_WEIGHT), stack->count * period);
-        }
+        if (series->n_stacks > 0 &&
+            !read_stacks(&in, n_nodes, period, bucket_stack(bucket, series->first_stack),
+                         series->n_stacks))
+            in.bad = true;
     }
     return !in.bad || db_damaged(db, "a bucket's stacks make no sense");
 }
@@ -195,6 +208,23 @@ static int compare_samples(const void *left, const void *right) {
     if (a_order != b_order)
         return a_order < b_order ? -1 : 1;
     return (a->node + 1 < b->node + 1) - (a->node + 1 > b->node + 1);
+}
+
+void bucket_set_samples(Bucket *bucket, BucketSample *samples, uint32_t n_samples) {
+    if (n_samples > 0)
+        qsort(samples, n_samples, sizeof(*samples), compare_samples);
+    g_array_set_size(bucket->series, 0);
+    g_array_set_size(bucket->stacks, bucket->n_stacks = n_samples);
+    for (uint32_t i = 0; i < n_samples; i++) {
+        if (i == 0 || series_order(&samples[i].key) != series_order(&samples[i - 1].key))
+            g_array_append_vals(bucket->series, &(Series){samples[i].key, i, 0, 0, 0}, 1);
+        Series *series = bucket_series(bucket, bucket->series->len - 1);
+        series->n_stacks++;
+        series->count += samples[i].count;
+        series->weight += samples[i].weight;
+        *bucket_stack(bucket, i) =
+            (BucketStack){samples[i].node, samples[i].count, samples[i].weight};
+    }
 }
 
 static void write_shape(const Bucket *bucket, Pack *head) {

@@ -82,6 +82,9 @@ void bucket_add_event(Bucket *bucket, const BucketEvent *event);
 bool bucket_load_head(Bucket *bucket, Segment *segment, const BucketRow *row);
 bool bucket_load_stacks(Bucket *bucket, Segment *segment);
 
+/* Replaces the series and stacks with these samples, which are sorted in place. */
+void bucket_set_samples(Bucket *bucket, BucketSample *samples, uint32_t n_samples);
+
 /* Stores the bucket with `samples`, which are sorted in place, for its series. `n_nodes` is the
  * size of the dictionary. Gives the bytes that it takes. */
 size_t bucket_store(const Bucket *bucket, Db *db, BucketSample *samples, uint32_t n_samples,

@@ -122,21 +122,6 @@ void unpack_clear(Unpack *unpack) {
     *unpack = (Unpack){0};
 }
 
-uint64_t unpack_long_number(Unpack *unpack, unsigned stream) {
-    enum { LONGEST_NUMBER = 10 };
-    Cursor *cursor = &unpack->streams[stream];
-    uint64_t number = 0;
-    for (size_t i = 0, most = MIN(cursor->left, (size_t)LONGEST_NUMBER); i < most; i++) {
-        number |= (uint64_t)(cursor->at[i] & 0x7f) << (7 * i);
-        if (cursor->at[i] < 0x80) {
-            cursor_take(cursor, i + 1);
-            return number;
-        }
-    }
-    unpack->bad = true;
-    return 0;
-}
-
 const char *unpack_text(Unpack *unpack, unsigned stream) {
     const char *text = cursor_string(&unpack->streams[stream]);
     unpack->bad |= !text;

@@ -51,16 +51,29 @@ int unpack_open(Unpack *unpack, const void *blob, size_t size, ZSTD_DCtx *decomp
 void unpack_clear(Unpack *unpack);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Unpack, unpack_clear)
 
-uint64_t unpack_long_number(Unpack *unpack, unsigned stream);
 /* Valid until unpack_clear(). */
 const char *unpack_text(Unpack *unpack, unsigned stream);
 
+/* False, with the cursor left alone, if no whole number is there. */
+static inline bool pack_take(Cursor *cursor, uint64_t *ret) {
+    enum { LONGEST_NUMBER = 10 };
+    uint64_t number = 0;
+    for (size_t i = 0; i < cursor->left && i < LONGEST_NUMBER; i++) {
+        number |= (uint64_t)(cursor->at[i] & 0x7f) << (7 * i);
+        if (G_LIKELY(cursor->at[i] < 0x80)) {
+            *cursor = (Cursor){cursor->at + i + 1, cursor->left - i - 1};
+            *ret = number;
+            return true;
+        }
+    }
+    return false;
+}
+
 static inline uint64_t unpack_number(Unpack *unpack, unsigned stream) {
-    Cursor *cursor = &unpack->streams[stream];
-    if (cursor->left == 0 || *cursor->at >= 0x80)
-        return unpack_long_number(unpack, stream);
-    cursor->left--;
-    return *cursor->at++;
+    uint64_t number = 0;
+    if (!pack_take(&unpack->streams[stream], &number))
+        unpack->bad = true;
+    return number;
 }
 
 static inline uint64_t unpack_optional(Unpack *unpack, unsigned stream) {

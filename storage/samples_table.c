@@ -32,7 +32,11 @@ const char *samples_table_columns(void) {
 typedef struct {
     Db *db;
     const Selection *within;
+    SqlShape shape;
 } Source;
+
+/* What is added up before SQLite sees it. Grouping there costs a sort of every row. */
+enum { MERGE_STACKS = 1, MERGE_BUCKETS = 2, MAX_MERGED_ROWS = 1 << 19 };
 
 typedef struct {
     sqlite3_vtab base;
@@ -47,11 +51,12 @@ typedef struct {
     /* The conditions that were pushed down. SQLite checks each row again, so they may be loose. */
     int64_t earliest, latest; /* Of a bucket's start. */
     char *equal[COLUMN_FUNCTION];
+    int merging;
 
     GArray *segments, *rows;
     guint next_segment, next_row, next_series, stack, end_stack;
     Segment *segment;
-    Bucket *bucket;
+    Bucket *bucket, *part;
     const Series *series;
     bool has_stacks, has_expected, at_end;
     Identity identity;
@@ -84,6 +89,16 @@ static bool is_integer_field(Field field) {
 /* The plan has two letters for each condition that is passed on: its column and its operator. */
 static int table_plan(sqlite3_vtab *table, sqlite3_index_info *info) {
     g_autoptr(GString) plan = g_string_new(NULL);
+    const Source *source = &((SamplesTable *)table)->source;
+#define READS(one, other) (info->colUsed & (1u << (one) | 1u << (other)))
+    if (source->shape.only_sums && !READS(COLUMN_FUNCTION, COLUMN_STACK) &&
+        !source->within->function)
+        info->idxNum |= MERGE_STACKS;
+    if (source->shape.only_sums && !READS(COLUMN_TIME, COLUMN_DURATION))
+        info->idxNum |= MERGE_BUCKETS;
+#undef READS
+    /* The scans of an OR must number their rows alike, and so must merge the same ones. */
+    bool may_filter = !(info->idxNum && source->shape.has_or);
     info->estimatedCost = 1e9;
     for (int i = 0; i < info->nConstraint; i++) {
         int column = info->aConstraint[i].iColumn, op = info->aConstraint[i].op;
@@ -91,8 +106,8 @@ static int table_plan(sqlite3_vtab *table, sqlite3_index_info *info) {
                     : op == SQLITE_INDEX_CONSTRAINT_GT || op == SQLITE_INDEX_CONSTRAINT_GE ? '>'
                     : op == SQLITE_INDEX_CONSTRAINT_LT || op == SQLITE_INDEX_CONSTRAINT_LE ? '<'
                                                                                            : 0;
-        bool on_process = sign == '=' && column >= COLUMN_EVENT && column < COLUMN_FUNCTION &&
-                          column != COLUMN_FIELD + FIELD_STARTED &&
+        bool on_process = may_filter && sign == '=' && column >= COLUMN_EVENT &&
+                          column < COLUMN_FUNCTION && column != COLUMN_FIELD + FIELD_STARTED &&
                           g_ascii_strcasecmp(sqlite3_vtab_collation(info, i), "BINARY") == 0;
         if (!info->aConstraint[i].usable || !(on_process || (column == COLUMN_TIME && sign)))
             continue;
@@ -111,6 +126,7 @@ static int cursor_open(sqlite3_vtab *table, sqlite3_vtab_cursor **ret) {
     cursor->db = source->db;
     cursor->within = source->within;
     cursor->bucket = bucket_new();
+    cursor->part = bucket_new();
     cursor->profile = profile_new();
     cursor->namer = stack_namer_new(cursor->db, cursor->profile, cursor->within);
     cursor->folded = g_string_new(NULL);
@@ -134,6 +150,7 @@ static int cursor_close(sqlite3_vtab_cursor *base) {
     profile_free(cursor->profile);
     segment_free(cursor->segment);
     bucket_free(cursor->bucket);
+    bucket_free(cursor->part);
     g_string_free(cursor->folded, TRUE);
     g_free(cursor);
     return SQLITE_OK;
@@ -158,26 +175,12 @@ static bool next_segment(SamplesCursor *cursor) {
     return false;
 }
 
-static bool next_bucket(SamplesCursor *cursor) {
-    do {
-        while (cursor->rows && cursor->next_row < cursor->rows->len) {
-            const BucketRow *row = bucket_row(cursor->rows, cursor->next_row++);
-            if (row->start < cursor->earliest || row->start > cursor->latest)
-                continue;
-            cursor->next_series = 0;
-            cursor->has_stacks = cursor->has_expected = false;
-            return bucket_load_head(cursor->bucket, cursor->segment, row);
-        }
-    } while (next_segment(cursor));
-    return false;
-}
-
 static bool passes(const char *wanted, const char *value) {
     return !wanted || g_str_equal(wanted, value);
 }
 
-static bool series_passes(SamplesCursor *cursor, const SeriesKey *key) {
-    const char *event = bucket_event(cursor->bucket, key->event)->name;
+static bool series_passes(SamplesCursor *cursor, const Bucket *bucket, const SeriesKey *key) {
+    const char *event = bucket_event(bucket, key->event)->name;
     if (!passes(cursor->equal[COLUMN_EVENT], event) || !passes(cursor->within->event, event))
         return false;
     uint32_t fields = selection_filtered_fields(cursor->within);
@@ -194,11 +197,83 @@ static bool series_passes(SamplesCursor *cursor, const SeriesKey *key) {
     return identity_is_selected(&cursor->identity, cursor->within);
 }
 
+static void add_sum(Table *sums, SeriesKey key, BucketStack stack) {
+    uint32_t number = table_intern(sums, &(BucketSample){key, stack.node, 0, 0, 0});
+    table_at(sums, BucketSample, number)->count += stack.count;
+    table_at(sums, BucketSample, number)->weight += stack.weight;
+}
+
+static void add_part(SamplesCursor *cursor, Table *sums) {
+    Bucket *part = cursor->part;
+    bool has_stacks = false;
+    for (guint i = 0; i < part->series->len; i++) {
+        const Series *series = bucket_series(part, i);
+        if (series->n_stacks == 0 || !series_passes(cursor, part, &series->key))
+            continue;
+        if (cursor->merging & MERGE_STACKS) {
+            add_sum(sums, series->key, (BucketStack){CHUNK_NO_NODE, series->count, series->weight});
+            continue;
+        }
+        if (!has_stacks && !(has_stacks = bucket_load_stacks(part, cursor->segment)))
+            return;
+        for (uint32_t j = 0; j < series->n_stacks; j++)
+            add_sum(sums, series->key, *bucket_stack(part, series->first_stack + j));
+    }
+}
+
+static bool has_same_events(const Bucket *a, const Bucket *b) {
+    bool same = a->events->len == b->events->len;
+    for (guint i = 0; same && i < a->events->len; i++)
+        same = g_str_equal(bucket_event(a, i)->name, bucket_event(b, i)->name);
+    return same;
+}
+
+/* Leaves in `bucket` the sum of this one and perhaps of those that follow it in the segment. */
+static bool load_merged(SamplesCursor *cursor, const BucketRow *row) {
+    Bucket *sum = cursor->bucket, *part = cursor->part;
+    if (!bucket_load_head(part, cursor->segment, row))
+        return false;
+    sum->row = part->row;
+    sum->duration = part->duration;
+    g_array_set_size(sum->events, 0);
+    for (guint i = 0; i < part->events->len; i++)
+        bucket_add_event(sum, bucket_event(part, i));
+
+    Table sums = TABLE_OF(BucketSample, count);
+    add_part(cursor, &sums);
+    while (cursor->merging & MERGE_BUCKETS && cursor->next_row < cursor->rows->len &&
+           sums.length < MAX_MERGED_ROWS && db_within_limits(cursor->db, table_bytes(&sums)) &&
+           bucket_load_head(part, cursor->segment, bucket_row(cursor->rows, cursor->next_row)) &&
+           has_same_events(sum, part)) {
+        add_part(cursor, &sums);
+        cursor->next_row++;
+    }
+    bucket_set_samples(sum, (BucketSample *)(void *)sums.rows, sums.length);
+    table_clear(&sums);
+    cursor->has_stacks = true;
+    return !cursor->db->failure;
+}
+
+static bool next_bucket(SamplesCursor *cursor) {
+    do {
+        while (cursor->rows && cursor->next_row < cursor->rows->len) {
+            const BucketRow *row = bucket_row(cursor->rows, cursor->next_row++);
+            if (row->start < cursor->earliest || row->start > cursor->latest)
+                continue;
+            cursor->next_series = 0;
+            cursor->has_stacks = cursor->has_expected = false;
+            return cursor->merging ? load_merged(cursor, row)
+                                   : bucket_load_head(cursor->bucket, cursor->segment, row);
+        }
+    } while (next_segment(cursor));
+    return false;
+}
+
 static bool next_series(SamplesCursor *cursor) {
     do {
         while (cursor->next_series < cursor->bucket->series->len) {
             const Series *series = bucket_series(cursor->bucket, cursor->next_series++);
-            if (series->n_stacks == 0 || !series_passes(cursor, &series->key))
+            if (series->n_stacks == 0 || !series_passes(cursor, cursor->bucket, &series->key))
                 continue;
             cursor->series = series;
             cursor->stack = series->first_stack;
@@ -246,10 +321,11 @@ static void push_down(SamplesCursor *cursor, int column, char sign, sqlite3_valu
     }
 }
 
-static int cursor_filter(sqlite3_vtab_cursor *base, int unused, const char *plan, int n_values,
+static int cursor_filter(sqlite3_vtab_cursor *base, int merging, const char *plan, int n_values,
                          sqlite3_value **values) {
     SamplesCursor *cursor = (SamplesCursor *)base;
     forget_position(cursor);
+    cursor->merging = merging;
     cursor->earliest = 0;
     cursor->latest = DB_LAST_TIME;
     for (int i = 0; i < n_values; i++)
@@ -337,7 +413,7 @@ static int cursor_row_id(sqlite3_vtab_cursor *base, sqlite3_int64 *ret) {
     return SQLITE_OK;
 }
 
-int samples_table_register(sqlite3 *sqlite, Db *db, const Selection *within) {
+int samples_table_register(sqlite3 *sqlite, Db *db, const Selection *within, SqlShape shape) {
     static const sqlite3_module module = {
         .xCreate = table_connect,
         .xConnect = table_connect,
@@ -352,8 +428,8 @@ int samples_table_register(sqlite3 *sqlite, Db *db, const Selection *within) {
         .xColumn = cursor_column,
         .xRowid = cursor_row_id,
     };
-    int result = sqlite3_create_module_v2(sqlite, "profd", &module,
-                                          g_memdup2(&(Source){db, within}, sizeof(Source)), g_free);
+    int result = sqlite3_create_module_v2(
+        sqlite, "profd", &module, g_memdup2(&(Source){db, within, shape}, sizeof(Source)), g_free);
     if (result != SQLITE_OK)
         return result;
     return sqlite3_exec(sqlite, "CREATE VIRTUAL TABLE samples USING profd", NULL, NULL, NULL);

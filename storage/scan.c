@@ -91,12 +91,14 @@ static uint32_t labels_of_series(Scan *scan, const SeriesKey *key, uint32_t fiel
 static void gather_stacks(Scan *scan, const Series *series, ProfileSample key) {
     for (uint32_t i = 0; i < series->n_stacks; i++) {
         const BucketStack *stack = bucket_stack(scan->bucket, series->first_stack + i);
-        key.node = stack->node;
-        uint32_t *latest = &g_array_index(scan->latest_stack, uint32_t, (uint32_t)(key.node + 1));
-        if (*latest == 0 || memcmp(table_at(&scan->stacks, ProfileSample, *latest - 1), &key,
-                                   offsetof(ProfileSample, count)) != 0)
+        uint32_t *latest =
+            &g_array_index(scan->latest_stack, uint32_t, (uint32_t)(stack->node + 1));
+        ProfileSample *sum = *latest ? table_at(&scan->stacks, ProfileSample, *latest - 1) : NULL;
+        if (!sum || sum->labels != key.labels || sum->slot != key.slot || sum->end != key.end) {
+            key.node = stack->node;
             *latest = table_intern(&scan->stacks, &key) + 1;
-        ProfileSample *sum = table_at(&scan->stacks, ProfileSample, *latest - 1);
+            sum = table_at(&scan->stacks, ProfileSample, *latest - 1);
+        }
         sum->count += stack->count;
         sum->weight += stack->weight;
     }

@@ -116,7 +116,7 @@ static int hand_over_rows(Db *db, sqlite3_stmt *statement, SqlRowHandler *handle
     return MIN(r, 0);
 }
 
-static void set_up(Db *db, sqlite3 *sqlite, const Selection *within) {
+static void set_up(Db *db, sqlite3 *sqlite, const Selection *within, const char *sql) {
     enum { STEPS_BETWEEN_CHECKS = 1000, MAX_VALUE_SIZE = 16 << 20 };
     sqlite3_db_config(sqlite, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);
     sqlite3_db_config(sqlite, SQLITE_DBCONFIG_ENABLE_LOAD_EXTENSION, 0, NULL);
@@ -127,7 +127,7 @@ static void set_up(Db *db, sqlite3 *sqlite, const Selection *within) {
     db_check(db, sqlite3_create_function(sqlite, "regexp", 2, SQLITE_UTF8 | SQLITE_DETERMINISTIC,
                                          NULL, regexp, NULL, NULL));
     db_check(db, sqlite3_exec(sqlite, "PRAGMA temp_store = MEMORY", NULL, NULL, NULL));
-    db_check(db, samples_table_register(sqlite, db, within));
+    db_check(db, samples_table_register(sqlite, db, within, sql_shape(sql)));
 }
 
 static int run(Db *db, sqlite3 *sqlite, const char *sql, SqlRowHandler *handler, void *data,
@@ -163,7 +163,7 @@ int sql_run(Db *db, const char *sql, const Selection *within, SqlRowHandler *han
                   soft_limit = sqlite3_soft_heap_limit64(-1);
     sqlite3_hard_heap_limit64(sqlite3_memory_used() + (sqlite3_int64)db->memory_limit);
     if (select_check_fields(db, selection) && db_check(db, sqlite3_open(":memory:", &sqlite)))
-        set_up(db, sqlite, selection);
+        set_up(db, sqlite, selection, sql);
     int r = db->failure ? 0 : run(db, sqlite, sql, handler, data, error);
     sqlite3_close(sqlite);
     sqlite3_hard_heap_limit64(hard_limit);

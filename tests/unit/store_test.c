@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "storage/sql_shape.h"
 #include "tests/unit/store_fixture.h"
 
 static void fill(const char *path, StoreMode mode, unsigned n_chunks, Model *model) {
@@ -388,6 +389,41 @@ static int ignore_row(unsigned n_columns, const char *const *names, const SqlVal
     return 0;
 }
 
+static void sums_are_the_same_when_rows_are_merged_first(void **state) {
+    fill(*state, STORE_HISTORY, 12, NULL);
+    static const struct {
+        const char *sql;
+        bool only_sums;
+    } cases[] = {
+        {"SELECT comm, SUM( weight ) / 1e9, sum(count) AS samples FROM samples GROUP BY 1", true},
+        {"SELECT time / 60 * 60, pid, total(weight), max(duration) FROM samples GROUP BY 1, 2",
+         true},
+        {"SELECT function, truncated, sum(weight) FROM samples WHERE comm = 'job' GROUP BY 1, 2",
+         true},
+        {"SELECT stack, sum(count) FROM samples WHERE thread IN ('job', 'worker') GROUP BY 1",
+         true},
+        {"SELECT function, sum(weight) FROM samples WHERE comm = 'job' OR pid = 100 GROUP BY 1",
+         true},
+        {"SELECT sum(weight) FROM samples WHERE time = 1704067210 OR time > 1704067200", true},
+        {"SELECT count(*), sum(weight) FROM samples", false},
+        {"SELECT sum(1), sum(weight) FROM samples", false},
+        {"SELECT \"avg\"(pid), sum(weight) FROM samples", false},
+        {"SELECT sum(weight) FROM samples WHERE \"count\" > 1", false},
+        {"SELECT 'sum(weight)' FROM samples", false},
+        {"SELECT *, sum(weight) FROM samples", false},
+        {"SELECT sum(weight) OVER () FROM samples", false},
+        {"SELECT (SELECT sum(weight)) FROM samples", false},
+        {"SELECT sum(weight) FROM samples, (SELECT 1 FROM samples LIMIT 99)", false},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        assert_int_equal(sql_shape(cases[i].sql).only_sums, cases[i].only_sums);
+        g_autofree char *commented = g_strconcat(cases[i].sql, " -- row by row", NULL);
+        assert_false(sql_shape(commented).only_sums);
+        g_autofree char *expected = ask_sql(*state, commented);
+        assert_sql(*state, cases[i].sql, expected);
+    }
+}
+
 static void sql_can_only_read(void **state) {
     fill(*state, STORE_RECORDING, 1, NULL);
     g_autoptr(StoreReader) reader = NULL;
@@ -479,6 +515,7 @@ int main(void) {
         STORE_TEST(the_group_can_read_without_writing),
         STORE_TEST(limits_end_a_query),
         STORE_TEST(sql_agrees_with_selections),
+        STORE_TEST(sums_are_the_same_when_rows_are_merged_first),
         STORE_TEST(sql_can_only_read),
         STORE_TEST(an_import_is_all_or_nothing),
     };
