@@ -18,7 +18,8 @@ DwarfView *dwarf_view_new(Elf *model) {
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_bytes_unref);
     view->elf = elf_clone(model, ELF_C_EMPTY);
     GElf_Ehdr header;
-    view->broken = !view->elf || !gelf_getehdr(model, &header) ||
+    /* libelf crashes when it adds a section to the clone of a file that has none. */
+    view->broken = !view->elf || !elf_nextscn(model, NULL) || !gelf_getehdr(model, &header) ||
                    !gelf_newehdr(view->elf, gelf_getclass(model)) ||
                    !gelf_update_ehdr(view->elf, &header);
     return view;
