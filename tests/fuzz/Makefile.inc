@@ -18,7 +18,7 @@ fuzzer_SOURCES = \
 	tests/fuzz/asking.c tests/fuzz/asking.h \
 	tests/fuzz/fuzz.h tests/fuzz/main.c tests/fuzz/surroundings.c \
 	tests/fuzz/http.c tests/fuzz/profiles.c tests/fuzz/runtimes.c tests/fuzz/sampler.c \
-	tests/fuzz/storage.c tests/fuzz/text.c tests/fuzz/workers.c \
+	tests/fuzz/replies.c tests/fuzz/storage.c tests/fuzz/text.c tests/fuzz/workers.c \
 	ctl/probe.c daemon/push/position.c web/access.c web/request.c $(STORE_FIXTURE)
 FUZZED = $(filter-out daemon/worker/main.$(OBJEXT),$(profd_worker_OBJECTS)) $(EXTRA_LIBRARIES)
 EXTRA_fuzzer_DEPENDENCIES = $(FUZZED)
@@ -27,7 +27,7 @@ fuzzer_LDADD = $(FUZZED) libsampler.a libsymbols.a $(QUERY_LAYER) $(ELF_LIBS) $(
 fuzzer_LDFLAGS = $(AM_LDFLAGS) -fsanitize=fuzzer \
 	-Wl,--wrap=elf_begin,--wrap=fd_close_in_background,--wrap=fopen,--wrap=g_file_get_contents \
 	-Wl,--wrap=helper_spawn,--wrap=helper_stop,--wrap=MHD_lookup_connection_value \
-	-Wl,--wrap=process_vm_readv,--wrap=rules_find
+	-Wl,--wrap=jobs_submit,--wrap=process_vm_readv,--wrap=rules_find
 
 fuzz-program: $(BUILT_SOURCES)
 	@$(MAKE) $(AM_MAKEFLAGS) fuzzer

@@ -19,7 +19,7 @@ typedef struct {
 } Target;
 
 extern const Target text_targets[], profile_targets[], storage_targets[], worker_targets[],
-    sampler_targets[], runtime_targets[], http_targets[];
+    reply_targets[], sampler_targets[], runtime_targets[], http_targets[];
 
 /* An input of several parts has this between them, so that a part can grow and shrink. */
 #define FUZZ_SEPARATOR "\xfe|\xfe"

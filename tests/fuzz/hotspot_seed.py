@@ -100,6 +100,16 @@ def add_blob(vm, blocks, name, instructions, **fields):
     return blob, code
 
 
+def add_counters(vm):
+    start = vm.record("counters", counters_first=vm.sizes["counters"])
+    size = vm.sizes["counter"]
+    for name in "java.cls.unloadedClasses", "java.cls.loadedClasses", "sun.ci.totalCompiles":
+        vm.record("counter", counter_length=size + 40, counter_value=size, counter_name=size + 8)
+        vm.world.add(0, name.encode().ljust(32, b"\0"))
+    vm.record("counter")
+    return start
+
+
 def make_one(parts, version):
     vm, blocks = Vm(), []
     world = vm.world
@@ -131,7 +141,8 @@ def make_one(parts, version):
     vm.fill(heap + vm.at["heap_map"], space_low=segment_map)
     heaps = vm.record("array", array_length=1, array_data=world.add(heap))
     for member, value in {"version_at": version, "heaps_at": heaps, "interpreter_at": queue,
-                          "call_stub_return_at": call_stub}.items():
+                          "call_stub_return_at": call_stub,
+                          "counters_at": add_counters(vm)}.items():
         world.put(vm.at[member], value)
 
     sp = world.add()

@@ -11,9 +11,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed);
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
 
-static const Target *const lists[] = {text_targets,   profile_targets, storage_targets,
-                                      worker_targets, sampler_targets, runtime_targets,
-                                      http_targets};
+static const Target *const lists[] = {text_targets,    profile_targets, storage_targets,
+                                      worker_targets,  reply_targets,   sampler_targets,
+                                      runtime_targets, http_targets};
 static const Target *target;
 static const char *seed_directory;
 static GPtrArray *kept;

@@ -68,7 +68,8 @@ static bool run_perf_records(Cursor input) {
 
 static RuleCache *answers;
 
-const Rule *__wrap_rules_find(Rules *rules, File *file, uint64_t offset, bool after_call) {
+const Rule *__wrap_rules_find(Rules *rules, const File *file, uint64_t offset, bool after_call,
+                              uint64_t *ret_question) {
     return rule_cache_find(answers, 1, 0, (offset - after_call) % RULE_WINDOW_SIZE);
 }
 
@@ -131,7 +132,7 @@ static bool run_unwind(Cursor input) {
 }
 
 static void write_unwind(void) {
-    enum { SPACING = 0x40, DW_OP_DEREF = 0x06, DW_OP_CONSTS = 0x11, DW_OP_BREGX = 0x92 };
+    enum { SPACING = 0x10, DW_OP_DEREF = 0x06, DW_OP_CONSTS = 0x11, DW_OP_BREGX = 0x92 };
     const int32_t word = sizeof(Word);
     const RuleStep returns = {SAVED_AT_CFA, REG_PC, 0, 0, -word};
     const Rule rules[] = {

@@ -77,7 +77,8 @@ def code_list():
     return [
         parts("1000 40 JS:*get size /a b/c.js:12:34\n1020 80 LazyCompile:~ node:x:1:2\n1100 2",
               "0 stub\n0x1000 0x10 Script: file:///d.mjs:1:1\r\n"),
-        parts(struct.pack("<4sII", b"DTiJ", 1, 12)
+        "1000 40 instance void [Shop] Shop.Cart`1[int32]::Add(class A)[OptimizedTier1]\n",
+        parts(struct.pack("<4sII28x", b"DTiJ", 1, 40)
               + record(0, words(1, 0x1000, 0x1000, 0x40, 1) + b"first\0code"),
               record(1, words(1, 0, 0x1000, 0x1100, 0x40, 1)) + record(2, b"")),
     ]
@@ -85,9 +86,11 @@ def code_list():
 
 def python():
     table = b"xdebugpy" + words(*[8] * 80)
-    return [parts(bytes([version, 1]) + lines, "work", "/a.py", table) for version, lines in (
-        (9, b"\0\1\x08\xff\xff\0\4\2"), (10, b"\4\1\2\x80\6\xfe"),
-        (11, b"\x80\0\xd8\4\x08\xe8\x45\1\xf0\2\0\1\2\xf8"), (13, b"\xf1\x7f\x7f\1"), (14, b""))]
+    frames = b"\1" + struct.pack("<QiIQiIQiI", 1, 2, 0, 0, 0, 40, 1, 300, 90)
+    tables = {9: b"\0\1\x08\xff\xff\0\4\2", 10: b"\4\1\2\x80\6\xfe", 13: b"\xf1\x7f\x7f\1", 14: b"",
+              11: b"\x80\0\xd8\4\x08\xe8\x45\1\xf0\2\0\1\2\xf8"}
+    return [parts(bytes([version, 1]) + lines, "work", "Cart.work", "/a.py", frames,
+                  b"\0\x11\x10\x20\x21\x18\x31", table) for version, lines in tables.items()]
 
 
 PERF_SCRIPT = """# ========

@@ -11,6 +11,7 @@
 #include "common/clock.h"
 #include "common/fd.h"
 #include "common/helper.h"
+#include "daemon/jobs.h"
 #include "tests/fuzz/fuzz.h"
 
 #pragma GCC diagnostic ignored "-Wmissing-prototypes"
@@ -85,6 +86,12 @@ Elf *__wrap_elf_begin(int fd, Elf_Cmd command, Elf *parent) {
 
 void __wrap_fd_close_in_background(int fd) {
     fd_clear(&fd);
+}
+
+void __wrap_jobs_submit(Jobs *jobs, void (*work)(void *data), void (*done)(void *data),
+                        void *data) {
+    work(data);
+    done(data);
 }
 
 /* The helper's end stays open for writing to, until the next one starts or this one is stopped. */

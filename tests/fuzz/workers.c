@@ -1,4 +1,4 @@
-/* The two workers on users' files, and their clients on any replies. A worker runs on this thread:
+/* The two workers on users' files. A worker runs on this thread:
  * the client's turn comes each time that it has sent something. */
 #include <sys/socket.h>
 #include <unistd.h>
@@ -9,15 +9,16 @@
 #include "daemon/runtime/code_list.h"
 #include "daemon/runtime/code_names.h"
 #include "daemon/symbols/elf_file.h"
-#include "daemon/symbols/namer.h"
+#include "daemon/symbols/names_protocol.h"
 #include "daemon/symbols/names_worker.h"
 #include "daemon/unwind/code_rules.h"
 #include "daemon/unwind/rule_cache.h"
 #include "daemon/unwind/rules_worker.h"
+#include "profile/chunk.h"
 #include "tests/fuzz/foreign_code.h"
 #include "tests/fuzz/fuzz.h"
 
-enum { MAX_MESSAGE = 64 << 20, N_OFFSETS = 40 };
+enum { MAX_MESSAGE = 64 << 20, N_OFFSETS = 40, N_WINDOWS = 4 };
 
 typedef struct Client Client;
 struct Client {
@@ -94,8 +95,8 @@ static bool ask_names(const Client *client, NamesMessage type) {
 }
 
 static bool on_names(Client *client, const Message *message) {
-    static const NamesMessage script[] = {NAMES_DESCRIBE, NAMES_SETTLE, NAMES_DESCRIBE,
-                                          NAMES_IDENTIFY};
+    static const NamesMessage script[] = {NAMES_DESCRIBE, NAMES_SETTLE, NAMES_RECALL,
+                                          NAMES_DESCRIBE, NAMES_IDENTIFY};
     if (message && message->type == NAMES_WANT) {
         const NamesWant *want = message->data;
         int file = want->kind == WANT_IMAGE ? client->file_fd : client->companion_fd;
@@ -121,7 +122,7 @@ static void check_rules(Client *client, const Message *reply) {
     Cursor answers = {reply->data, reply->size};
     for (uint64_t question = 0; answers.left > 0; question++) {
         g_assert(rule_cache_add(cache, 1, question, &answers));
-        for (unsigned at = 0; question < 2 && at < RULE_WINDOW_SIZE; at += 16)
+        for (unsigned at = 0; question < N_WINDOWS && at < RULE_WINDOW_SIZE; at += 16)
             client->is_content |= rule_cache_find(cache, 1, question, at)->kind == RULE_STEP;
     }
     rule_cache_free(cache);
@@ -140,12 +141,14 @@ static bool on_rules(Client *client, const Message *message) {
         check_rules(client, message);
         return false;
     }
-    uint64_t questions[2 + N_OFFSETS / 4];
-    questions[0] = client->offsets[0] % RULE_ASK_AFTER_CALL / RULE_WINDOW_SIZE * RULE_WINDOW_SIZE;
-    questions[1] = questions[0] + RULE_WINDOW_SIZE;
+    RulesQuestion questions[N_WINDOWS + N_OFFSETS / 4];
+    uint64_t first = client->offsets[0] % (RULE_ASK_AFTER_CALL / 2) / RULE_WINDOW_SIZE;
+    for (unsigned i = 0; i < N_WINDOWS; i++)
+        questions[i] = (RulesQuestion){1, (first + i) * RULE_WINDOW_SIZE};
     for (unsigned i = 0; i < N_OFFSETS / 4; i++)
-        questions[2 + i] = client->offsets[4 * i] % RULE_ASK_AFTER_CALL | RULE_ASK_CODE |
-                           (i % 2 ? RULE_ASK_AFTER_CALL : 0);
+        questions[N_WINDOWS + i] =
+            (RulesQuestion){1, client->offsets[4 * i] % RULE_ASK_AFTER_CALL | RULE_ASK_CODE |
+                                   (i % 2 ? RULE_ASK_AFTER_CALL : 0)};
     return tell(client, RULES_ASK, questions, sizeof(questions), -1);
 }
 
@@ -211,75 +214,12 @@ static bool run_code_list(Cursor input) {
         int64_t since;
         for (const char *name; cursor_read(&names, &since) && (name = cursor_string(&names));
              has_name |= *name)
-            if (*name)
-                named_frame_unref(code_name_to_frame(name, true));
+            for (int is_dotnet = 0; *name && is_dotnet < 2; is_dotnet++)
+                named_frame_unref(code_name_to_frame(name, is_dotnet));
     }
     if (g_hash_table_size(lists) == 0)
         close(fd);
     return has_name;
-}
-
-static int open_any(void *unused, const NamerImage *image, NamesWant want, const char *text) {
-    return fuzz_file((Cursor){0});
-}
-
-static void on_refused(void *unused, const NamerImage *image, WantKind want, const char *reason) {
-}
-
-/* Each part is a message from the names worker: its type, its id and its body. */
-static bool run_names_reply(Cursor input) {
-    g_autoptr(GByteArray) output = surroundings.helper_output = g_byte_array_new();
-    while (input.left > 0) {
-        Cursor part = fuzz_part(&input);
-        uint32_t header[3] = {fuzz_byte(&part)};
-        header[1] = fuzz_byte(&part);
-        header[2] = part.left;
-        g_byte_array_append(output, (const void *)header, sizeof(header));
-        g_byte_array_append(output, part.at, part.left);
-    }
-    g_autoptr(Namer) namer = namer_new(NAMER_ALWAYS_ON, (NamerFiles){open_any, on_refused, NULL});
-    g_autoptr(Chunk) chunk = chunk_new();
-    table_intern(&chunk->images, &(ChunkImage){.key = 1});
-    chunk_add_frame(chunk, 0, 0x1004);
-    NamerImage image = namer_image(chunk, 0);
-    unsigned findings = namer_describe_all(namer, &image, chunk);
-    g_free(namer_identify(namer, &image, &findings));
-    g_autoptr(GBytes) named = chunk_encode(chunk);
-    g_autoptr(Chunk) again = NULL;
-    g_assert(chunk_decode(g_bytes_get_data(named, NULL), g_bytes_get_size(named), &again) == 0);
-    return chunk_frame(chunk, 0)->n_sources > 0;
-}
-
-static void write_names_reply(void) {
-    static const char before[] = "\11\2" FUZZ_SEPARATOR "\6\0\1\0\0\0\0\0\0\0abcdef" FUZZ_SEPARATOR
-                                 "\10\1it is not ELF" FUZZ_SEPARATOR "\5\1";
-    g_autoptr(Chunk) chunk = chunk_new();
-    table_intern(&chunk->images, &(ChunkImage){.key = 1});
-    ChunkSource source = {.name = chunk_add_text(chunk, "work"), .line = 3};
-    chunk_name_frame(chunk, chunk_add_frame(chunk, 0, 0x1004), NAMING_DEBUG_INFO, 0x1000, &source,
-                     1);
-    g_autoptr(GByteArray) seed = g_bytes_unref_to_array(chunk_encode(chunk));
-    g_byte_array_prepend(seed, (const void *)before, sizeof(before) - 1);
-    fuzz_write_seed((Cursor){seed->data, seed->len});
-}
-
-/* Any bytes on a helper's socket. */
-static bool run_channel(Cursor input) {
-    int pair[2];
-    g_assert(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
-    g_autoptr(Channel) channel = channel_new(pair[0], 1 << 16);
-    auto_fd sender = pair[1];
-    bool has_json = false;
-    for (int r = 0; r >= 0 && input.left > 0;) {
-        Cursor piece = fuzz_part(&input);
-        send(sender, piece.at, piece.left, MSG_DONTWAIT);
-        for (Message message; (r = channel_receive(channel, 0, &message)) > 0;) {
-            g_assert(((const char *)message.data)[message.size] == '\0');
-            json_auto_t *value = message_json(&message);
-            has_json |= value != NULL;
-        }
-    }
-    return has_json;
 }
 
 const Target worker_targets[] = {
@@ -289,7 +229,5 @@ const Target worker_targets[] = {
     {"instructions", run_instructions},
     {"probes", run_probes},
     {"code-list", run_code_list},
-    {"names-reply", run_names_reply, NULL, write_names_reply},
-    {"channel", run_channel},
     {0},
 };
