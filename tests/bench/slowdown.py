@@ -22,6 +22,7 @@ from measure import Perf, print_table
 LOADS = {"fork": "fork and exec", "switch": "context switches"}
 # The two together outlast the second for which profd lets samples wait.
 RUN_SECONDS = 0.55
+FEWEST_ROUNDS = 6  # For an interval of 95%.
 
 
 @contextlib.contextmanager
@@ -76,12 +77,13 @@ def main():
         rates = {(profiler, load): [] for profiler in profilers for load in LOADS}
         order = random.Random(1)
         end = time.monotonic() + seconds
-        while time.monotonic() < end:
+        while time.monotonic() < end or len(rates["none", "fork"]) < FEWEST_ROUNDS:
             loads = order.sample(list(LOADS), len(LOADS))
             for profiler in order.sample(list(profilers), len(profilers)):
                 with profilers[profiler]():
                     for load in loads:
                         rates[profiler, load].append(rate(cgroup, program, load))
+        stored = daemon.json("ps")
 
     print_table(
         [f"slowdown and its 95% interval, {len(rates['none', 'fork'])} rounds",
@@ -89,6 +91,8 @@ def main():
         [[title, f"{statistics.median(rates['none', load]):,.0f}",
           *(slowdown(rates[profiler, load], rates["none", load]) for profiler in ("profd", "perf"))]
          for load, title in LOADS.items()])
+    print(f"With any bursts, profd sampled at {stored['samples'] / stored['total']:.0f} Hz, and "
+          "perf at 19.")
 
 
 if __name__ == "__main__":
