@@ -8,6 +8,6 @@
 
 extern const Runtime hotspot_runtime;
 
-/* True while some VM is young, or reuses the memory of code unseen, so that samples should be taken
+/* True while some VM is young, or leaves frames in doubt, so that samples should be taken
  * in every HOTSPOT_TICK. */
 bool hotspot_is_changing(int64_t now);

@@ -122,6 +122,7 @@ static bool step_to(Walker *walker, Place place) {
 }
 
 static void add(Walker *walker, NamedFrame *frame) {
+    walker->run->needs_promptness |= !frame && !walker->vm->failure;
     g_ptr_array_add(walker->run->frames, frame ? frame : unnamed_frame(walker->vm));
 }
 

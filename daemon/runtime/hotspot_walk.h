@@ -14,7 +14,7 @@ typedef struct {
     Registers registers; /* Afterwards, those of the native caller if `end` is STACK_WHOLE. */
     GPtrArray *frames;   /* Of NamedFrame, innermost first. */
     StackEnd end;
-    bool needs_promptness; /* Its first frame could be named only if the sample came promptly. */
+    bool needs_promptness; /* A frame was in doubt, or would have been if read later. */
 } HotspotRun;
 
 void hotspot_walk(HotspotVm *vm, HotspotCode *code, HotspotRun *run);
