@@ -4,6 +4,10 @@ char *text_printable(const char *raw) {
     char *text = g_utf8_make_valid(raw, -1);
     char *out = text;
     for (const char *in = text; *in;) {
+        if (*in >= ' ' && *in <= '~') {
+            *out++ = *in++;
+            continue;
+        }
         gunichar character = g_utf8_get_char(in);
         in = g_utf8_next_char(in);
         /* Line separators and direction overrides rearrange the rest of a line. */

@@ -119,11 +119,10 @@ void sheet_append_csv_text(GString *out, const char *raw) {
     const char *first = text + strspn(text, " ");
     if (*first && strchr("=+-@", *first))
         g_string_append_c(out, '\'');
-    for (const char *at = text; *at; at++) {
-        if (*at == '"')
-            g_string_append_c(out, '"');
-        g_string_append_c(out, *at);
-    }
+    const char *rest = text;
+    for (const char *quote; (quote = strchr(rest, '"')); rest = quote + 1)
+        g_string_append(g_string_append_len(out, rest, quote - rest), "\"\"");
+    g_string_append(out, rest);
     if (quoted)
         g_string_append_c(out, '"');
 }

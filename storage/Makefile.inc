@@ -10,7 +10,6 @@ libstorage_a_SOURCES = \
 	storage/name_sweep.c storage/name_sweep.h \
 	storage/name_writer.c storage/name_writer.h \
 	storage/pack.c storage/pack.h \
-	storage/read_chunk.c storage/read_chunk.h \
 	storage/reader.c storage/reader.h \
 	storage/rollup.c storage/rollup.h \
 	storage/samples_table.c storage/samples_table.h \

@@ -6,7 +6,6 @@
 
 #include "common/fd.h"
 #include "storage/descriptor_vfs.h"
-#include "storage/read_chunk.h"
 #include "storage/select.h"
 #include "storage/sql.h"
 
@@ -109,14 +108,6 @@ int store_reader_select(StoreReader *reader, const Selection *selection, Profile
     int r = db_end(reader->db, error);
     if (r >= 0)
         *ret = g_steal_pointer(&profile);
-    return r;
-}
-
-int store_reader_chunk(StoreReader *reader, int64_t number, Chunk **ret, GError **error) {
-    g_autoptr(Chunk) chunk = read_chunk(begin(reader), number);
-    int r = db_end(reader->db, error);
-    if (r >= 0)
-        *ret = g_steal_pointer(&chunk);
     return r;
 }
 

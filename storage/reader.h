@@ -39,9 +39,6 @@ int store_reader_info(StoreReader *reader, StoreInfo *ret, GError **error);
 int store_reader_select(StoreReader *reader, const Selection *selection, Profile **ret,
                         GError **error);
 
-/* A committed chunk, with every frame named as well as it now is; -ENOENT if it is gone. */
-int store_reader_chunk(StoreReader *reader, int64_t number, Chunk **ret, GError **error);
-
 /* Writes a consistent copy, as a single file, to an empty regular file (a memfd will do) that is
  * open for reading and writing. The daemon may be running. */
 int store_reader_backup(StoreReader *reader, int fd, GError **error);

@@ -159,10 +159,6 @@ uint32_t segment_writer_frame(SegmentWriter *writer, uint64_t image_key, uint64_
     return number;
 }
 
-uint32_t segment_writer_node(SegmentWriter *writer, uint32_t parent, uint32_t frame) {
-    return table_intern(&writer->nodes, &(ChunkNode){parent, frame});
-}
-
 uint8_t *segment_writer_note(SegmentWriter *writer, uint32_t frame) {
     return &writer->notes->data[frame];
 }
@@ -207,7 +203,7 @@ uint32_t segment_writer_stack(SegmentWriter *writer, StackCopier *copier, const 
     for (guint i = copier->path->len; i-- > 0;) {
         node = g_array_index(copier->path, uint32_t, i);
         uint32_t frame = copier->copy_frame(writer, nodes[node].frame, copier->data);
-        copy = segment_writer_node(writer, copy, frame);
+        copy = table_intern(&writer->nodes, &(ChunkNode){copy, frame});
         copies[node] = copy + 1;
     }
     return copy;

@@ -27,9 +27,8 @@ int64_t segment_writer_id(const SegmentWriter *writer);
  * text in `strings`; the actor's own `program` is not read. */
 uint32_t segment_writer_actor(SegmentWriter *writer, const Actor *actor, const Program *program,
                               const StringPool *strings);
-/* The frame must be used by the next call of segment_writer_node(). */
+/* Only for a StackCopier's copy_frame(). */
 uint32_t segment_writer_frame(SegmentWriter *writer, uint64_t image_key, uint64_t offset);
-uint32_t segment_writer_node(SegmentWriter *writer, uint32_t parent, uint32_t frame);
 bool segment_writer_has_image(const SegmentWriter *writer, uint64_t image_key);
 /* Prepares for about so many lookups. */
 void segment_writer_expect(const SegmentWriter *writer, uint32_t n_frames, uint32_t n_nodes);

@@ -108,7 +108,7 @@ bool elf_segments_address(const GArray *segments, uint64_t offset, uint64_t *ret
     return false;
 }
 
-bool elf_segments_offset(const GArray *segments, uint64_t address, uint64_t *ret) {
+static bool elf_segments_offset(const GArray *segments, uint64_t address, uint64_t *ret) {
     for (guint i = 0; i < segments->len; i++) {
         const ElfSegment *segment = &g_array_index(segments, ElfSegment, i);
         if (address >= segment->address && address - segment->address < segment->size) {

@@ -37,7 +37,6 @@ typedef struct {
 /* Of ElfSegment: the loaded ones. May be kept, with g_array_ref(), after the file is freed. */
 GArray *elf_file_segments(const ElfFile *file);
 bool elf_segments_address(const GArray *segments, uint64_t offset, uint64_t *ret);
-bool elf_segments_offset(const GArray *segments, uint64_t address, uint64_t *ret);
 
 /* The first section of that name that has contents, or NULL. `ret_header` may be NULL. */
 Elf_Scn *elf_file_section(const ElfFile *file, const char *name, GElf_Shdr *ret_header);

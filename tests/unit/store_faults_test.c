@@ -393,8 +393,8 @@ static bool use_in_every_way(const char *path) {
                                .by = detail % 2 ? 0 : FIELD_BIT(FIELD_CPU - 1) - 1, .step = HOUR};
         refused |= store_reader_select(reader, &selection, &profile, NULL) < 0;
     }
-    g_autoptr(Chunk) chunk = NULL;
-    store_reader_chunk(reader, 4, &chunk, NULL);
+    store_reader_sql(reader, "SELECT stack, sum(count) FROM samples GROUP BY 1", NULL, ignore_row,
+                     NULL, NULL);
     refused |= store_reader_sql(reader, "SELECT * FROM samples", NULL, ignore_row, NULL, NULL) < 0;
 
     g_autoptr(StoreWriter) writer = NULL;

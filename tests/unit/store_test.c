@@ -202,16 +202,11 @@ static void chunks_are_numbered_once_and_read_back(void **state) {
     assert_int_equal(scrape->window.start, EPOCH + BUCKET);
 
     g_autoptr(StoreReader) reader = NULL;
+    StoreInfo info;
     assert_ok(store_reader_open(*state, &reader, ERROR));
-    g_autoptr(Chunk) original = nth_chunk(2, 100), copy = NULL;
-    assert_ok(store_reader_chunk(reader, 3, &copy, ERROR));
-    assert_memory_equal(&copy->span, &original->span, sizeof(ChunkSpan));
-    assert_int_equal(copy->processes.length, original->processes.length);
-    g_autoptr(Model) expected = model_new(), actual = model_new();
-    model_add_chunk(expected, original);
-    model_add_chunk(actual, copy);
-    assert_models_equal(expected, actual);
-    assert_fails(store_reader_chunk(reader, 5, &copy, ERROR), ENOENT, "no chunk 5");
+    assert_ok(store_reader_info(reader, &info, ERROR));
+    assert_int_equal(info.first_chunk, 1);
+    assert_int_equal(info.last_chunk, 4);
 }
 
 static void there_is_one_writer(void **state) {
