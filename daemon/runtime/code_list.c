@@ -224,6 +224,58 @@ static CodeList *find_or_open(GHashTable *lists, const Message *request, bool is
     return g_hash_table_lookup(lists, GUINT_TO_POINTER(request->id));
 }
 
+typedef struct {
+    const CodeRange *range;
+    int64_t seen_at, since;
+} Answer;
+
+static int compare_newest_first(const void *a, const void *b) {
+    uint32_t first = (*(Answer *const *)a)->range->value,
+             second = (*(Answer *const *)b)->range->value;
+    return (first < second) - (first > second);
+}
+
+/* A map has no times. But when code ran at an address that no other code has had, all that is
+ * listed before it was in place. */
+static void date_answers(const CodeList *list, Answer *answers, size_t count) {
+    g_autoptr(GPtrArray) listed = g_ptr_array_sized_new(count);
+    bool has_doubt = false;
+    for (Answer *answer = answers; answer < answers + count; answer++) {
+        if (!answer->range)
+            continue;
+        answer->since = there_since(list, answer->range);
+        has_doubt |= answer->since > answer->seen_at;
+        g_ptr_array_add(listed, answer);
+    }
+    if (!has_doubt || list->is_jitdump || list->was_rewritten)
+        return;
+    g_ptr_array_sort(listed, compare_newest_first);
+    int64_t in_place_by = INT64_MAX;
+    for (unsigned i = 0; i < listed->len; i++) {
+        Answer *answer = listed->pdata[i];
+        if (answer->range->is_successor)
+            answer->since = MIN(answer->since, in_place_by);
+        else
+            in_place_by = MIN(in_place_by, answer->seen_at);
+    }
+}
+
+static void put_answers(CodeList *list, Cursor questions, GByteArray *out) {
+    size_t count = questions.left / sizeof(CodeListQuestion), n = 0;
+    g_autofree Answer *answers = g_new0(Answer, count + 1);
+    for (CodeListQuestion question; cursor_read(&questions, &question);)
+        answers[n++] =
+            (Answer){code_ranges_find(list->ranges, question.address), question.seen_at, 0};
+    date_answers(list, answers, count);
+    for (const Answer *answer = answers; answer < answers + count; answer++) {
+        if (g_hash_table_size(list->names) > MAX_KEPT_NAMES)
+            g_hash_table_remove_all(list->names);
+        const char *name = answer->range ? name_at(list, answer->range->value) : "";
+        g_byte_array_append(out, (const void *)&answer->since, sizeof(answer->since));
+        g_byte_array_append(out, (const void *)name, strlen(name) + 1);
+    }
+}
+
 void code_lists_answer(GHashTable *lists, const Message *request, GByteArray *out) {
     Cursor body = {request->data, request->size};
     CodeListRequest head = {0};
@@ -239,13 +291,6 @@ void code_lists_answer(GHashTable *lists, const Message *request, GByteArray *ou
             reply.newest_record = (int64_t)list->newest_record;
     }
     g_byte_array_append(out, (const void *)&reply, sizeof(reply));
-    for (uint64_t address; reply.state == CODE_LIST_READ && cursor_read(&body, &address);) {
-        if (g_hash_table_size(list->names) > MAX_KEPT_NAMES)
-            g_hash_table_remove_all(list->names);
-        const CodeRange *range = code_ranges_find(list->ranges, address);
-        const char *name = range ? name_at(list, range->value) : "";
-        int64_t since = range ? there_since(list, range) : 0;
-        g_byte_array_append(out, (const void *)&since, sizeof(since));
-        g_byte_array_append(out, (const void *)name, strlen(name) + 1);
-    }
+    if (reply.state == CODE_LIST_READ)
+        put_answers(list, body, out);
 }

@@ -8,13 +8,18 @@
 
 #include "common/channel.h"
 
-/* The body of RULES_NAME_CODE is this, then uint64_t addresses; the first request for a list has
+/* The body of RULES_NAME_CODE is this, then CodeListQuestions; the first request for a list has
  * its descriptor. The reply is a CodeListReply, and if its state is CODE_LIST_READ, for each
  * address an int64_t, the time from which it has surely had its name, and that name, NUL-terminated
  * and empty if there is none. Times are those of samples. */
 typedef struct {
     uint64_t is_jitdump;
 } CodeListRequest;
+
+typedef struct {
+    uint64_t address;
+    int64_t seen_at; /* The time of a sample that has it. */
+} CodeListQuestion;
 
 typedef enum {
     CODE_LIST_READ,

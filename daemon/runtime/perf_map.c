@@ -18,7 +18,7 @@ typedef enum { COMPILER_OTHER, COMPILER_NODE, COMPILER_DOTNET } Compiler;
 typedef struct {
     uint64_t address;
     NamedFrame *frame;
-    int64_t since;
+    int64_t seen_at, since;
 } Named;
 
 typedef struct {
@@ -165,9 +165,11 @@ static void ask(PerfMap *map) {
     g_autoptr(GByteArray) body = g_byte_array_new();
     g_byte_array_append(body, (const void *)&(CodeListRequest){map->is_jitdump},
                         sizeof(CodeListRequest));
-    for (uint32_t i = 0; i < map->asked.addresses.length; i++)
-        g_byte_array_append(body, (const void *)&table_at(&map->asked.addresses, Named, i)->address,
-                            sizeof(uint64_t));
+    for (uint32_t i = 0; i < map->asked.addresses.length; i++) {
+        const Named *named = table_at(&map->asked.addresses, Named, i);
+        g_byte_array_append(body, (const void *)&(CodeListQuestion){named->address, named->seen_at},
+                            sizeof(CodeListQuestion));
+    }
     rules_ask(map->rules,
               (Message){RULES_NAME_CODE, map->number, body->data, body->len, g_steal_fd(&map->fd)},
               on_answer, g_rc_box_acquire(map));
@@ -212,7 +214,8 @@ static void want(PerfMap *map, const Walk *walk) {
     for (unsigned i = 0; i < walk->frames->len; i++) {
         const UserFrame *frame = &g_array_index(walk->frames, UserFrame, i);
         if (is_generated(frame))
-            table_intern(&map->wanted.addresses, &(Named){.address = frame->pc});
+            table_intern(&map->wanted.addresses,
+                         &(Named){.address = frame->pc, .seen_at = walk->sample.time});
     }
     Runtimes *runtimes = map->unwinder->runtimes;
     if (!runtimes->busy_maps)

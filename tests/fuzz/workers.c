@@ -197,10 +197,10 @@ static bool run_probes(Cursor input) {
 static bool run_code_list(Cursor input) {
     struct {
         CodeListRequest head;
-        uint64_t addresses[N_OFFSETS];
-    } question = {{.is_jitdump = input.left > 0 && *input.at == 'D'}, {0}};
+        CodeListQuestion addresses[N_OFFSETS];
+    } question = {{.is_jitdump = input.left > 0 && *input.at == 'D'}, {{0}}};
     for (unsigned i = 0; i < N_OFFSETS; i++)
-        question.addresses[i] = 0x1000 + 0x20 * i;
+        question.addresses[i] = (CodeListQuestion){0x1000 + 0x20 * i, i};
     g_autoptr(GHashTable) lists = code_lists_new();
     int fd = fuzz_file((Cursor){0});
     bool has_name = false;
