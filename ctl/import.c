@@ -133,8 +133,8 @@ static int run_import(const Invocation *invocation, GError **error) {
         return r;
 
     g_autofree char *span = moment_format_span(imported->start, imported->end, zone);
-    printf("Imported %" PRIu64 " samples (%s) as %s.\n", imported->n_samples, imported->format,
-           span);
+    printf("Imported %" PRIu64 " sample%s (%s) as %s.\n", imported->n_samples,
+           imported->n_samples == 1 ? "" : "s", imported->format, span);
     if (imported->assumed_frequency)
         printf("The file gives no rate, so %d Hz is assumed; -F sets it.\n",
                IMPORT_USUAL_FREQUENCY);

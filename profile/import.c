@@ -8,7 +8,7 @@
 
 #define MAX_LINE_BYTES (16 << 20)
 #define BUCKET (CHUNK_BUCKET_SECONDS * SECOND)
-#define LATEST_TIME (84000 * DAY) /* In 2199. */
+#define LATEST_TIME (53325 * DAY) /* The end of 2115, after which nothing can be stored. */
 enum { QUOTED_LENGTH = 60, SNIFFED_BYTES = 256 };
 
 void imported_free(Imported *imported) {
@@ -239,7 +239,7 @@ static int finish(Importer *importer, GError **error) {
     result->start = options->has_start ? options->start : importer->start ?: options->usual_end - duration;
     if (result->start < 0 || duration < 0 || duration > LATEST_TIME - result->start)
         return fail(error, EBADMSG,
-                    "its time is not between 1970 and 2199; set --at and --duration");
+                    "its time is not between 1970 and 2115; set --at and --duration");
     result->end = result->start + duration;
 
     double stretch = importer->duration ? (double)duration / (double)importer->duration : 1;
