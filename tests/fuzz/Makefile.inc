@@ -8,7 +8,8 @@ EXTRA_LIBRARIES = libfuzz_aarch64.a libfuzz_arm.a
 FOREIGN_CODE = tests/fuzz/foreign_code.c tests/fuzz/foreign_code.h tests/fuzz/foreign_arch.h \
 	daemon/unwind/code_path.c
 FOREIGN_FLAGS = $(AM_CPPFLAGS) -include $(top_srcdir)/tests/fuzz/foreign_arch.h
-libfuzz_aarch64_a_SOURCES = $(FOREIGN_CODE) daemon/unwind/code_rules_aarch64.c
+libfuzz_aarch64_a_SOURCES = $(FOREIGN_CODE) daemon/unwind/code_rules_aarch64.c \
+	daemon/runtime/hotspot_aarch64.c daemon/runtime/hotspot_walk.c tests/fuzz/java_walk.c
 libfuzz_aarch64_a_CPPFLAGS = $(FOREIGN_FLAGS) -DFUZZ_AARCH64
 libfuzz_arm_a_SOURCES = $(FOREIGN_CODE) daemon/unwind/code_rules_arm.c daemon/unwind/exidx.c
 libfuzz_arm_a_CPPFLAGS = $(FOREIGN_FLAGS)
@@ -17,6 +18,7 @@ EXTRA_PROGRAMS = fuzzer
 fuzzer_SOURCES = \
 	tests/fuzz/asking.c tests/fuzz/asking.h \
 	tests/fuzz/fuzz.h tests/fuzz/main.c tests/fuzz/surroundings.c \
+	tests/fuzz/java_walk.c tests/fuzz/java_walk.h \
 	tests/fuzz/http.c tests/fuzz/profiles.c tests/fuzz/runtimes.c tests/fuzz/sampler.c \
 	tests/fuzz/replies.c tests/fuzz/storage.c tests/fuzz/text.c tests/fuzz/workers.c \
 	ctl/probe.c daemon/push/position.c web/access.c web/request.c $(STORE_FIXTURE)

@@ -7,8 +7,11 @@
 #include <elfutils/libdw.h>
 #include <gelf.h>
 #include <glib.h>
+#include <jansson.h>
+#include <linux/types.h>
 #include <stdint.h>
 #include <string.h>
+#include <systemd/sd-event.h>
 
 #undef __x86_64__
 #undef __aarch64__
@@ -25,6 +28,13 @@
 #define code_read FOREIGN(read)
 #define code_rule FOREIGN(rule)
 #define code_search FOREIGN(search)
+#define hotspot_callers_of_compiled FOREIGN(hotspot_callers_of_compiled)
+#define hotspot_callers_of_interpreter FOREIGN(hotspot_callers_of_interpreter)
+#define hotspot_callers_of_stub FOREIGN(hotspot_callers_of_stub)
+#define hotspot_follows_call FOREIGN(hotspot_follows_call)
+#define hotspot_restore_native FOREIGN(hotspot_restore_native)
+#define hotspot_walk FOREIGN(hotspot_walk)
+#define java_stack_is_whole FOREIGN(java_stack_is_whole)
 #define path_add FOREIGN(path_add)
 #define path_branch FOREIGN(path_branch)
 #define path_forget FOREIGN(path_forget)

@@ -113,6 +113,14 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned
         LLVMFuzzerMutate(window, WINDOW, WINDOW);
         return size;
     }
+    /* Seven bits a byte, as stored blobs and DWARF have them. */
+    if (seed & 1 << 8 && size + WINDOW + 1 <= room) {
+        size_t length = seed & 1 << 4 ? 4 : WINDOW + (seed >> 5 & 1);
+        memmove(window + length, window, size - (window - data));
+        memset(window, seed & 1 << 6 ? 0x80 : 0xff, length);
+        window[length] = seed & 1 << 7 ? 0x7f : 1 << (seed >> 24) % 7;
+        return size + length;
+    }
     size_t width = (size_t)1 << (seed >> 4 & 3);
     uint64_t extreme = (seed & 1 << 6 ? UINT64_C(1) << (8 * width - 1) : 0) - (seed >> 7 & 1);
     memcpy(window, &extreme, width);

@@ -1,8 +1,8 @@
 /* The memory of language runtimes, which a profiled program may fill as it likes. */
-#include "daemon/runtime/hotspot_walk.h"
 #include "daemon/runtime/python.h"
 #include "daemon/runtime/python_layout.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/java_walk.h"
 
 static struct python_text copy_text(Cursor text, uint8_t *into, size_t room, uint16_t width) {
     size_t size = MIN(text.left, room);
@@ -81,7 +81,7 @@ static bool run_python(Cursor input) {
 /* A sample's registers; the VM's code cache, classes and stack; and its tables, which begin with
  * the symbols. The last two have places of their own, so that one can change length by itself. */
 static bool run_hotspot(Cursor input) {
-    enum { PART_SIZE = 16 << 10, N_WALKS = 5 };
+    enum { PART_SIZE = 16 << 10 };
     Cursor state = fuzz_part(&input), world = fuzz_part(&input), tables = fuzz_part(&input);
     uint8_t *memory = fuzz_keep(g_malloc0(2 * PART_SIZE));
     cursor_copy(&world, memory, MIN(world.left, PART_SIZE));
@@ -91,34 +91,12 @@ static bool run_hotspot(Cursor input) {
     for (unsigned i = 0; i < N_HOTSPOT_SYMBOLS; i++)
         symbols[i] = FUZZ_MEMORY_START + PART_SIZE + i * sizeof(Word);
 
-    uint8_t choice = fuzz_byte(&state);
-    HotspotRun run = {
-        .stack = {FUZZ_MEMORY_START, FUZZ_MEMORY_START + PART_SIZE, memory, NULL, choice & 2},
-        .interrupted = choice & 1,
-        .max_frames = 64};
-    Word *registers = run.registers.value;
-    cursor_read(&state, &registers[REG_PC]);
-    cursor_read(&state, &registers[REG_SP]);
-    cursor_read(&state, &registers[REG_FP]);
-    cursor_copy(&state, registers, MIN(state.left, sizeof(run.registers)));
-    cursor_read(&state, &run.noted);
-
     HotspotVm vm = {.pid = 1};
+    Stack stack = {FUZZ_MEMORY_START, FUZZ_MEMORY_START + PART_SIZE, memory, NULL, false};
     bool is_whole = false;
-    if (hotspot_vm_attach(&vm, symbols) == 0 && hotspot_heap_at(&vm, registers[REG_PC])) {
-        HotspotCode *code = hotspot_code_new(&vm);
-        /* Each meets what those before have remembered. */
-        for (unsigned i = 0; i < N_WALKS; i++) {
-            HotspotRun again = run;
-            again.time = clock_now(CLOCK_MONOTONIC);
-            again.frames = g_ptr_array_new_with_free_func((GDestroyNotify)named_frame_unref);
-            hotspot_code_begin(code, clock_now(CLOCK_MONOTONIC), choice & 4 ? 0 : 1 << 20);
-            hotspot_walk(&vm, code, &again);
-            is_whole |= again.end == STACK_WHOLE && again.frames->len > 2;
-            g_ptr_array_unref(again.frames);
-            surroundings.uptime += choice & 8 ? MINUTE : 0;
-        }
-        hotspot_code_free(code);
+    if (hotspot_vm_attach(&vm, symbols) == 0) {
+        is_whole = java_stack_is_whole(&vm, stack, state);
+        aarch64_java_stack_is_whole(&vm, stack, state);
     }
     hotspot_vm_clear(&vm);
     return is_whole;
