@@ -32,7 +32,7 @@ typedef struct {
     DebugInfo *info;
     size_t parsed;
     int64_t load_cost, reload_after;
-    int n_loads;
+    int n_doublings;
     bool unusable, missed; /* For good; for this request. */
 
     GArray *units;
@@ -45,7 +45,8 @@ static GList *all_sources;
 
 static void unload(DwarfNames *names) {
     if (names->info) {
-        int64_t rest = names->load_cost * REST_PER_RELOAD << MIN(names->n_loads++, MOST_DOUBLINGS);
+        int64_t rest = names->load_cost * REST_PER_RELOAD << names->n_doublings;
+        names->n_doublings += names->n_doublings < MOST_DOUBLINGS;
         names->reload_after = clock_now(CLOCK_MONOTONIC) + rest;
     }
     g_clear_pointer(&names->file, elf_file_free);
