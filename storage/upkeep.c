@@ -43,7 +43,7 @@ bool upkeep_summarize(Store *store) {
         g_autoptr(Rows) rows = db_query(db,
                                         "SELECT start, length FROM unsummarized"
                                         " WHERE NOT (start <= ?1 AND ?1 < start + length)"
-                                        " ORDER BY start + length, length LIMIT 1",
+                                        " ORDER BY length, start LIMIT 1",
                                         store->present);
         if (!db_next(db, rows))
             return false;
