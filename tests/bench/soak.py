@@ -22,8 +22,7 @@ from pathlib import Path
 from harness import WORKLOADS, Cgroup, Daemon, profctl
 from measure import MIB, memory_bytes, print_table
 
-SETTINGS = {"frequency": 999, "cpu_budget": "off", "max_size": "4M",
-            "retention_10s": "1m", "retention_1m": "2m", "retention_1h": "10m"}
+SETTINGS = {"frequency": 999, "cpu_budget": "off", "max_size": "4M", "retention_10s": "1m"}
 CHURNS = ("processes", "binaries", "containers")
 READING_SECONDS = 5
 N_COLUMNS = 6
@@ -155,9 +154,10 @@ class Books:
 
     def read_store(self):
         until = time.time() // 10 * 10 - 10
-        if until > self.until:
-            self.stored += self.ask(self.until, until)["total"]
-            self.until = until
+        if until <= self.until:
+            return
+        self.stored += self.ask(self.until, until)["total"]
+        self.until = until
         storage = self.daemon.json("status")["storage"]
         self.tiers |= {tier["name"] for tier in storage["tiers"] if "start" in tier}
         self.largest = max(self.largest, storage["bytes"])
@@ -201,8 +201,11 @@ def main():
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
         cgroup = stack.enter_context(Cgroup())
         began = time.time()
+        # The history is full, and has begun to lose its oldest part, before the middle third.
         daemon = stack.enter_context(
-            Daemon(directory / "daemon", cgroup, pod_log_dir=directory / "logs", **SETTINGS))
+            Daemon(directory / "daemon", cgroup, pod_log_dir=directory / "logs", **SETTINGS,
+                   retention_1m=f"{max(minutes / 10, 1):.0f}m",
+                   retention_1h=f"{max(minutes / 4, 2):.0f}m"))
         books, holdings = Books(daemon, cgroup), Holdings(daemon)
         stack.enter_context(Repeating(books.read_kernel, 0.25))
         service = cgroup.start("/usr/bin/python3", "-c", SERVICE)
