@@ -5,10 +5,10 @@
 #include "tests/unit/store_fixture.h"
 
 void fuzz_remove_db(void) {
-    unlink(FUZZ_DB);
-    unlink(FUZZ_DB "-wal");
-    unlink(FUZZ_DB "-shm");
-    unlink(FUZZ_DB ".damaged-1");
+    g_autoptr(GDir) directory = g_dir_open(".", 0, NULL);
+    for (const char *name; (name = g_dir_read_name(directory));)
+        if (g_str_has_prefix(name, FUZZ_DB))
+            unlink(name);
 }
 
 GBytes *fuzz_make_history(void) {
