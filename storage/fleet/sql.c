@@ -84,7 +84,8 @@ static int give_rows(const json_t *answer, SqlRowHandler *handler, void *data, G
     const json_t *meta = json_object_get(answer, "meta"), *rows = json_object_get(answer, "data");
     unsigned n_columns = json_array_size(meta);
     g_autofree const char **names = g_new(const char *, n_columns);
-    g_autofree SqlValue *values = g_new(SqlValue, n_columns);
+    g_autofree SqlValue *values =
+        g_new0(SqlValue, n_columns + 1); /* NULL would mean the heading. */
     g_autofree bool *is_integer = g_new(bool, n_columns);
     for (unsigned i = 0; i < n_columns; i++) {
         const json_t *column = json_array_get(meta, i);
