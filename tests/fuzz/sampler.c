@@ -132,7 +132,12 @@ static bool run_unwind(Cursor input) {
 }
 
 static void write_unwind(void) {
-    enum { SPACING = 0x10, DW_OP_DEREF = 0x06, DW_OP_CONSTS = 0x11, DW_OP_BREGX = 0x92 };
+    enum {
+        SPACING = RULE_WINDOW_SIZE / 8,
+        DW_OP_DEREF = 0x06,
+        DW_OP_CONSTS = 0x11,
+        DW_OP_BREGX = 0x92
+    };
     const int32_t word = sizeof(Word);
     const RuleStep returns = {SAVED_AT_CFA, REG_PC, 0, 0, -word};
     const Rule rules[] = {
@@ -169,7 +174,7 @@ static void write_unwind(void) {
         APPEND((Word[]){CODE_START + first * SPACING, start + 4 * word});
         g_string_append(seed, FUZZ_SEPARATOR);
         for (Word i = 1; i <= 3; i++)
-            APPEND((Word[]){start + 2 * i * word, CODE_START + i * SPACING + 8});
+            APPEND((Word[]){start + 2 * i * word, CODE_START + i * SPACING + 1});
         fuzz_write_seed((Cursor){(const uint8_t *)seed->str, seed->len});
     }
 }

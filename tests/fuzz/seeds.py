@@ -26,7 +26,8 @@ def clickhouse():
     """One bucket: its extent, cells, events, buckets, hosts, series, stacks and frames."""
     start, end, ten = EPOCH * 10**9, (EPOCH + 10) * 10**9, 10**10
     before = [words(start, end), b"", words(EPOCH // 3600 << 40, ten), b""]
-    buckets = [text("cpu-clock"), words(EPOCH, start, end, ten, 1, 0, 10**7, 2, 5, 5, 5, 0, 0),
+    buckets = [text("cpu-clock"),
+               words(EPOCH, start, end, ten, 1, 0, 10**7, 2, 5, 5, 5, 0, 0, ten // 2, 0, 1, 10**7),
                text("web1") + words(ten)]
     names = [words(7) + b"\2" + words(1, 2),
              b"".join(words(number) + text(name, "", "", "a.c", "/bin/a", "ab12")
