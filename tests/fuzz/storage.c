@@ -102,7 +102,7 @@ static bool run_reader(Cursor input) {
 
 /* The keeper goes on with it: a new chunk, new names, roll-ups and deletions. */
 static bool run_writer(Cursor input) {
-    enum { MAX_STEPS = 1000 };
+    enum { MAX_STEPS = 300 };
     unsigned choice = fuzz_byte(&input);
     Cursor file = change_cell(input);
     g_assert(g_file_set_contents_full(FUZZ_DB, (const char *)file.at, (gssize)file.left,
@@ -121,8 +121,10 @@ static bool run_writer(Cursor input) {
     if (r >= 0 && choice & 4 &&
         (r = store_writer_list_frames(writer, KEY_LIBRARY, N_NAMINGS, &frames, &error)) >= 0)
         r = store_writer_rename(writer, chunk, &error);
-    for (unsigned n = 0; r >= 0 && (r = store_writer_upkeep(writer, &error)) > 0; n++)
-        g_assert(n < MAX_STEPS);
+    for (unsigned n = 0; n < MAX_STEPS && r >= 0 && (r = store_writer_upkeep(writer, &error)) > 0;)
+        n++;
+    /* A bucket that is moved by years has a summary tried for each hour between. */
+    g_assert(r <= 0 || raw_sql(FUZZ_DB, "SELECT count(*) FROM unsummarized") > 0);
     if (writer)
         json_decref(store_writer_status(writer));
     store_writer_free(writer);
