@@ -182,6 +182,9 @@ static NamerImage describe_image(const Image *image, const Chunk *chunk, uint32_
 }
 
 static void note_findings(UserFrames *frames, Image *image, unsigned findings) {
+    /* A worker that had lost its index has come upon a new debug file, and no search will now. */
+    if (image->indexed && !image->afresh && !image->has_debug_info && findings & FOUND_DEBUG_INFO)
+        queue_revisit(frames, image, 0);
     image->afresh = false;
     image->indexed = true;
     image->has_debug_info = findings & FOUND_DEBUG_INFO;
