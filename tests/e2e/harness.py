@@ -116,6 +116,8 @@ class Daemon:
         self.url = f"http://127.0.0.1:{self.port}"
         self.settings = {"config": "/dev/null", "state_dir": self.state, "socket": self.socket,
                          "listen": f"127.0.0.1:{self.port}", "cgroup": cgroup.path, **settings}
+        if BUILD.name == "sanitize":  # Its shadow memory alone is past the budget.
+            self.settings.setdefault("memory_budget", "off")
         self.process = None
 
     def command(self):
