@@ -50,8 +50,13 @@ void dwarf_view_add(DwarfView *view, const char *name, GBytes *contents) {
     GElf_Shdr header = {.sh_name = view->section_names->len,
                         .sh_type = SHT_PROGBITS,
                         .sh_size = g_bytes_get_size(contents)};
+    /* libdw gives out a table's last string though it has no end. */
+    const char *bytes = g_bytes_get_data(contents, NULL);
+    if (g_str_has_suffix(name, "_str") || g_str_has_suffix(name, "_str.dwo"))
+        while (header.sh_size > 0 && bytes[header.sh_size - 1] != '\0')
+            header.sh_size--;
     g_string_append_len(view->section_names, name, strlen(name) + 1);
-    add_section(view, header, g_bytes_get_data(contents, NULL));
+    add_section(view, header, bytes);
     g_hash_table_insert(view->contents, g_strdup(name), contents);
 }
 
