@@ -92,6 +92,18 @@ static RuleKind translate_registers(Dwarf_Frame *frame, int return_column, Rule 
     return RULE_STEP;
 }
 
+/* On AArch64, the table of glibc's lazy resolver leaves out the 16 bytes that the PLT pushed. No
+ * other function keeps its return address above its CFA. */
+static void mend_resolver(Rule *rule) {
+#ifdef __aarch64__
+    const RuleStep *last = &rule->steps[MAX(rule->n_recovered, 1) - 1];
+    if (!rule->flags && rule->n_recovered < N_REGS && last->target == REG_PC &&
+        last->how == SAVED_AT_CFA && last->offset == 8)
+        rule->steps[rule->n_recovered++] =
+            (RuleStep){.how = VALUE_OF_CFA, .target = REG_SP, .offset = 16};
+#endif
+}
+
 static RuleKind translate_cfa(Dwarf_Frame *frame, Rule *rule) {
     Dwarf_Op *ops;
     size_t n_ops;
@@ -120,6 +132,7 @@ bool cfi_rule(Dwarf_CFI *cfi, uint64_t address, Rule *ret, uint64_t *ret_end) {
     int return_column = dwarf_frame_info(frame, NULL, &end, &is_signal_frame);
     *ret = (Rule){.flags = is_signal_frame ? RULE_SIGNAL_FRAME : 0};
     ret->kind = translate_registers(frame, return_column, ret);
+    mend_resolver(ret);
     if (ret->kind == RULE_STEP)
         ret->kind = translate_cfa(frame, ret);
     if (ret->kind != RULE_STEP)

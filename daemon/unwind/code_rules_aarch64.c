@@ -7,6 +7,7 @@
 
 #define SYSTEM_CALL 0xd4000001U
 #define SELECT_SIGRETURN 0xd2801168U      /* mov x8, #139 */
+#define PUSH_FOR_RESOLVER 0xa9bf7bf0U     /* stp x16, x30, [sp, #-16]!, at the head of the PLT */
 #define PRESERVED (UINT64_C(0x7ff) << 19) /* x19 to x29 */
 /* In the kernel's rt_sigframe: siginfo, the head of ucontext, and the fault address come first. */
 enum { SIGNAL_REGISTERS = 128 + 176 + 8 };
@@ -60,6 +61,8 @@ static PathStep decode(CodeSearch *search, CodePath *path) {
     } else if ((word & 0xfffffc1f) == 0xd65f0000) { /* ret */
         return path_return(path, source);
     } else if ((word & 0xfffffbff) == 0xd65f0bff || (word & 0xffffffdf) == 0xd61f0200) {
+        if (code_read(search->file, search->size, at - 16, 4) == PUSH_FOR_RESOLVER)
+            path_add(path, REG_SP, REG_SP, 16);
         return path_return(path, REG_LR); /* retaa, retab, or a tail call through x16 or x17 */
     } else if ((word & 0xfe000000) == 0xd6000000 || (word & 0xffe00000) == 0xd4200000 ||
                word >> 16 == 0) { /* Another indirect jump, brk or udf. */

@@ -119,6 +119,8 @@ static PathStep decode_arm(CodeSearch *search, CodePath *path) {
         return jump_through(path, word & 15);
     if ((word & 0x0e000000) == 0x08000000)
         return transfer_many(path, word);
+    if (word == 0xe5bef008) /* The head of the PLT, which has pushed lr, enters the resolver. */
+        return push_or_pop(path, true, 1 << REG_PC);
     if ((word & 0x0e400000) == 0x04000000)
         return transfer(path, (Access){word >> 20 & 1, before, upward, back, source, target,
                                        REG_NONE, word & 0xfff});
