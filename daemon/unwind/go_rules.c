@@ -22,6 +22,18 @@ static Rule rule_for_frame(int32_t size) {
     return rule;
 }
 
+/* On AArch64 the record lies just below the frame, so only its size tells where the caller's is. */
+static Rule rule_by_frame_pointer(int32_t size) {
+#ifdef __aarch64__
+    Rule rule = {.kind = RULE_STEP, .cfa_register = REG_FP, .cfa_offset = size + 8};
+    add_step(&rule, SAVED_AT_REGISTER, REG_FP, REG_FP, 0);
+    add_step(&rule, SAVED_AT_REGISTER, REG_PC, REG_FP, 8);
+    return rule;
+#else
+    return (Rule){.kind = RULE_FRAME_POINTER};
+#endif
+}
+
 static bool is_named(const GoFunction *function, const char *name) {
     return g_str_has_prefix(function->name, "runtime.") &&
            g_str_equal(function->name + strlen("runtime."), name);
@@ -38,7 +50,8 @@ static void allow_for_switch(const GoFunction *function, int32_t size, Rule *rul
     } else if (is_named(function, "systemstack") || is_named(function, "asmcgocall")) {
         rule->flags = RULE_SWITCHES_STACK | RULE_SAVES_GOROUTINE;
     } else if (size > 0 && !is_named(function, "cgocallback")) { /* That one forges a frame. */
-        *rule = (Rule){.kind = RULE_FRAME_POINTER, .flags = RULE_SWITCHES_STACK};
+        *rule = rule_by_frame_pointer(size);
+        rule->flags = RULE_SWITCHES_STACK;
     }
 }
 
