@@ -100,6 +100,7 @@ void hotspot_callers_of_interpreter(const Leaf *leaf, const HotspotCodelet *code
             else
                 return;
         }
+    caller.sp = MAX(caller.sp, leaf->registers[REG_SP]); /* As in a whole frame's step. */
     callers_add(callers, caller);
 }
 

@@ -140,6 +140,11 @@ static bool step_interpreted(Walker *walker, const Found *found) {
     add_interpreted(walker, found->method, found->index);
     Place caller = place_by_frame_pointer(walker->stack, walker->place.fp);
     caller.sp = stack_word(walker->stack, walker->place.fp, SLOT_CALLER_SP);
+#ifdef __aarch64__
+    /* An interpreted caller keeps room for its operands, in which its callee's frame may lie. */
+    if (caller.sp != 0)
+        caller.sp = MAX(caller.sp, walker->place.fp + 2 * sizeof(Word));
+#endif
     return caller.sp > walker->place.fp && step_to(walker, caller);
 }
 
