@@ -29,9 +29,8 @@ static bool parse_v8(char *text, NamedCall *ret) {
         return false;
     char *name = text + strlen(kinds[i]), *space;
     name += strspn(name, "*~^+'");
-    uint32_t column;
-    if (take_number(name, &column) && take_number(name, &ret->start_line) &&
-        (space = space_before_file(name))) {
+    if (take_number(name, &ret->start_line) && (space = space_before_file(name))) {
+        take_number(name, &ret->start_line); /* Node 18 writes no column. */
         *space = '\0';
         ret->file = space + 1;
     }
