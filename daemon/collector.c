@@ -12,6 +12,8 @@ enum {
 };
 /* Longer than the worker's own deadline, so that one stalled file cuts only its own stacks. */
 #define BUCKET_DEADLINE (5 * SECOND)
+/* On a slow machine, samples wait on for as long as the worker is at work. */
+#define LAST_BUCKET_DEADLINE (30 * SECOND)
 
 typedef struct {
     Walk walk;
@@ -174,12 +176,14 @@ void collector_add(Collector *collector, const Sample *sample) {
 void collector_resume(Collector *collector) {
     const CollectorSettings *settings = &collector->settings;
     int64_t now = clock_now(CLOCK_MONOTONIC);
+    int64_t worked_at = rules_worked_at(settings->unwinder.rules);
     unsigned n_left = 0;
     for (unsigned i = 0; i < collector->parked->len; i++) {
         Parked *parked = g_ptr_array_index(collector->parked, i);
         int64_t closed_at = parked->bucket->closed_at;
-        if (!unwind(&settings->unwinder, &parked->walk,
-                    closed_at && now - closed_at > BUCKET_DEADLINE)) {
+        bool give_up = closed_at && (now - MAX(closed_at, worked_at) > BUCKET_DEADLINE ||
+                                     now - closed_at > LAST_BUCKET_DEADLINE);
+        if (!unwind(&settings->unwinder, &parked->walk, give_up)) {
             g_ptr_array_index(collector->parked, n_left++) = parked;
             continue;
         }

@@ -308,6 +308,10 @@ void rules_symbols_place(const RulesSymbols *found, uint64_t start, uint64_t off
     }
 }
 
+int64_t rules_worked_at(const Rules *rules) {
+    return rules->requests.length > 0 ? clock_now(CLOCK_MONOTONIC) : rules->waiting_since;
+}
+
 static bool is_merely_slow(const Rules *rules) {
     ProcStat stat;
     return clock_now(CLOCK_MONOTONIC) - rules->waiting_since < BUSY_WORKER_DEADLINE &&

@@ -38,5 +38,8 @@ typedef void (*RulesAnswered)(const Message *reply, void *userdata);
 void rules_ask(Rules *rules, Message message, RulesAnswered done, void *userdata);
 void rules_tell(Rules *rules, RulesMessage type, uint32_t id);
 
+/* When the worker last had a request to answer, by the monotonic clock. */
+int64_t rules_worked_at(const Rules *rules);
+
 /* Replaces a worker that hangs. To be called about once a second. */
 void rules_check_deadline(Rules *rules);
