@@ -143,11 +143,17 @@ static __always_inline long read_user(void *into, __u32 size, __u64 address,
 static __always_inline void copy_used_part(struct bpf_page *page, const struct bpf_sample *sample,
                                            __u64 address, struct task_struct *other) {
     enum { QUARTER = BPF_PAGE_SIZE / 4 };
-    /* The verifier cannot bound the sum of a variable start and a variable size. */
+    /* The verifier cannot bound the sum of a variable start and a variable size. Nor may there be
+     * branches: with those of every page, Linux 6.1's gives up. */
 #pragma unroll
-    for (int at = 0; at < BPF_PAGE_SIZE; at += QUARTER)
-        if (address + at + QUARTER > sample->stack_start && address + at < sample->stack_end)
-            read_user(page->bytes + at, QUARTER, address + at, other);
+    for (int at = 0; at < BPF_PAGE_SIZE; at += QUARTER) {
+        __s64 overlap =
+            (sample->stack_start - (address + at + QUARTER)) & (address + at - sample->stack_end);
+        barrier_var(overlap);
+        __u64 is_used = (__u64)overlap >> 63;
+        barrier_var(is_used);
+        read_user(page->bytes + at, is_used * QUARTER, address + at, other);
+    }
 }
 
 /* False if the ring is full. */
