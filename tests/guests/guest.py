@@ -108,7 +108,7 @@ class Guest:
         self.sh("tar -xf /share/stage.tar -C /")
 
     def install(self):
-        self.unpack(self.machine.home / "stage")
+        self.unpack(self.machine.stage)
         self.sh(ACCOUNTS)
 
     def compile(self, source, name, *flags):

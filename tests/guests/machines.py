@@ -23,10 +23,20 @@ class Machine:
     qemu: str
     console: str = "ttyAMA0"
     bus: str = "device"
+    variant: str = ""  # For a kernel other than the architecture's usual one.
+    fetch_options: tuple = ()
 
     @property
     def home(self):
-        return CACHE / self.arch
+        return CACHE / (self.arch + self.variant)
+
+    @property
+    def stage(self):
+        return CACHE / self.arch / "stage"
+
+    @property
+    def builds_kernel(self):
+        return self.variant == "-64k"
 
     @property
     def root(self):
@@ -34,7 +44,8 @@ class Machine:
 
     @property
     def kernel(self):
-        return next((self.home / "kernel" / "boot").glob("vmlinuz-*"))
+        folder = "own-kernel" if self.builds_kernel else "kernel"
+        return next((self.home / folder / "boot").glob("vmlinuz-*"))
 
     @property
     def compiler(self):
@@ -52,13 +63,17 @@ class Machine:
 PC = dict(arch="amd64", triplet="x86_64-linux-gnu", console="ttyS0", bus="pci",
           qemu="qemu-system-x86_64 -M q35 -cpu Nehalem")
 ARM64 = dict(arch="arm64", triplet="aarch64-linux-gnu")
+CORTEX_A76 = dict(**ARM64, qemu="qemu-system-aarch64 -M virt -cpu cortex-a76")
 MACHINES = {machine.name: machine for machine in [
     Machine("amd64", **PC),
-    Machine("arm64", **ARM64, qemu="qemu-system-aarch64 -M virt -cpu cortex-a76"),
+    Machine("arm64", **CORTEX_A76),
     Machine("armhf", "armhf", "arm-linux-gnueabihf",
             "qemu-system-arm -M virt,highmem=off -cpu cortex-a7"),
     Machine("arm64-signed", **ARM64,
             qemu="qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on,sve=off,sme=off"),
+    Machine("arm64-16k", **CORTEX_A76, variant="-16k",
+            fetch_options=("6.12-arm64-16k", "openjdk-17-jre-headless", "nodejs", "python3")),
+    Machine("arm64-64k", **CORTEX_A76, variant="-64k"),
     Machine("systemd", **PC),
 ]}
 
@@ -99,7 +114,8 @@ def make_initramfs(machine):
     shutil.copy(machine.root / "bin" / "busybox", tree / "bin")
     for script in "init", "agent":
         shutil.copy(HERE / script, tree)
-    for number, module in enumerate(module_files(machine, BOOT_MODULES)):
+    modules = [] if machine.builds_kernel else module_files(machine, BOOT_MODULES)
+    for number, module in enumerate(modules):
         shutil.copy(module, tree / "modules" / f"{number:02}-{module.name}")
     run("sh", "-c", "find . | cpio --quiet -o -H newc >../initramfs.cpio", cwd=tree)
 
@@ -107,7 +123,10 @@ def make_initramfs(machine):
 def fetch(machine):
     fetched = machine.home / "fetched"
     if is_stale(fetched, HERE / "fetch-root"):
-        run(HERE / "fetch-root", machine.arch, machine.home)
+        run(HERE / "fetch-root", machine.arch, machine.home, *machine.fetch_options)
+    own_kernel, builder = machine.home / "own-kernel", HERE / "build-64k-kernel"
+    if machine.builds_kernel and is_stale(own_kernel / "boot" / "vmlinuz-64k", builder):
+        run(builder, own_kernel)
     if is_stale(machine.home / "disk.img", fetched):
         make_disk(machine.root, machine.home / "disk.img", "1G")
     if is_stale(machine.home / "initramfs.cpio", fetched, HERE / "init", HERE / "agent"):
@@ -139,11 +158,11 @@ def build_recorder(machine):
 
 
 def install(machine):
-    """Into HOME/stage, from which a guest copies it."""
+    """Into its stage, from which a guest copies it."""
     options = ["--without-bpf"] if machine.arch == "armhf" else []
     build = BUILD if machine.arch == "amd64" else cross_build(machine, "build", *options)
-    shutil.rmtree(machine.home / "stage", ignore_errors=True)
-    run("make", "-s", "install-strip", f"DESTDIR={machine.home / 'stage'}", cwd=build)
+    shutil.rmtree(machine.stage, ignore_errors=True)
+    run("make", "-s", "install-strip", f"DESTDIR={machine.stage}", cwd=build)
 
 
 def build_package():
@@ -155,13 +174,23 @@ def build_package():
         env={**os.environ, "DEB_BUILD_OPTIONS": f"nocheck noopt parallel={os.cpu_count()}"})
 
 
+def build_image():
+    """Guests have no network, so the step of the documented Dockerfile is done here."""
+    run("mmdebstrap", "--quiet", "--variant=essential", "--dpkgopt=force-unsafe-io",
+        *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale", "man")),
+        f"--include={next(PACKAGE.glob('profd_*.deb'))}", "--hook-dir",
+        "/usr/share/mmdebstrap/hooks/file-mirror-automount", "bookworm", PACKAGE / "image.tar")
+
+
 def prepare(machine):
     fetch(machine)
     if not machine.has_systemd:
-        install(machine)
+        fetch(MACHINES[machine.arch])
+        install(MACHINES[machine.arch])
         return
     build_package()
+    build_image()
     run(SOURCE / "scripts" / "build", "install", "install-strip", f"DESTDIR={PACKAGE / 'local'}")
     if is_stale(machine.disk, HERE / "fetch-systemd-root"):
         run(HERE / "fetch-systemd-root", machine.disk.parent)
-        make_disk(machine.disk.parent / "root", machine.disk, "2G")
+        make_disk(machine.disk.parent / "root", machine.disk, "3G")

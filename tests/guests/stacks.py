@@ -19,11 +19,7 @@ def with_frame(text):
 
 
 def assert_whole(stacks, least=0.99):
-    """On a busy host, an emulated worker misses its deadlines; that says nothing of the rules."""
-    is_late = with_frame("unwind info late")
-    print(f"{share(stacks, is_late):.2%} late")
-    assert share(stacks, is_late) < 0.5
-    stacks = [stack for stack in stacks if has_user_part(stack[0]) and not is_late(stack[0])]
+    stacks = [stack for stack in stacks if has_user_part(stack[0])]
     cut = sorted(((samples, ";".join(frames[:5])) for frames, samples in stacks if is_cut(frames)),
                  reverse=True)
     whole = 1 - share(stacks, is_cut)

@@ -12,7 +12,7 @@ def without(*capabilities):
 
 
 @pytest.mark.short
-@pytest.mark.guests("amd64", "arm64", "armhf")
+@pytest.mark.guests("amd64", "arm64", "armhf", "arm64-16k", "arm64-64k")
 def test_whole_machine_is_sampled_under_separate_accounts(guest):
     with guest.daemon():
         guest.sh("cp /usr/bin/spin warm-up; ./warm-up 0.5")  # An emulated worker starts slowly.
@@ -24,7 +24,8 @@ def test_whole_machine_is_sampled_under_separate_accounts(guest):
                              "'/^(Name|Uid|CapPrm|Seccomp):/ {printf $2 \" \"} /^Seccomp:/ "
                              "{print \"\"}'").splitlines()
         outsider = guest.attempt("su user -c 'profctl status'")
-    assert status["capture"] == ("perf" if guest.machine.arch == "armhf" else "bpf"), status
+    has_btf = guest.machine.name not in ("armhf", "arm64-64k")
+    assert status["capture"] == ("bpf" if has_btf else "perf"), status
     assert status["cpus"] == 2
     spin = [stack for stack in stacks if stack[0][0] == "spin"]
     assert_spins(spin)
@@ -96,8 +97,13 @@ def test_cpus_are_sampled_whenever_online(guest, capture):
     guest.sh(f"echo 0 >{switch}")
     with guest.daemon(f"--frequency 99 --capture {capture}"):
         assert guest.json("status")["cpus"] == 1
-        guest.sh(f"""echo 1 >{switch}; sleep 2; taskset 2 spin 1; cp /usr/bin/spin again
-            echo 0 >{switch}; echo 1 >{switch}; sleep 2; taskset 2 ./again 1""")
+        guest.sh(f"""bring_up() {{
+                : >profd.log; echo 1 >{switch}
+                until grep -q 'on 2 CPUs' profd.log; do sleep 0.2; done
+                sleep 1; profctl status
+            }}
+            bring_up; taskset 2 spin 1; cp /usr/bin/spin again
+            echo 0 >{switch}; bring_up; taskset 2 ./again 1""")
         assert guest.json("status")["cpus"] == 2
         stacks = guest.folded("--function ^hot$")
     for comm in "spin", "again":
@@ -132,6 +138,7 @@ def test_debians_paranoid_setting_names_the_missing_capability(guest):
 def test_a_missing_capability_shows_in_status(guest, number, name):
     with guest.daemon(prefix=without(number)):
         assert name in guest.sh("profctl status")
+        assert name in guest.attempt("profctl doctor").stdout
 
 
 def test_a_low_limit_on_locked_memory_names_the_remedy(guest):

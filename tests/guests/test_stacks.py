@@ -7,31 +7,50 @@ from stacks import assert_spins, assert_whole, count, is_cut, with_frame
 
 CALLERS = {"leaf": "leaves_early", "leaves_early": "keeps_floats",
            "keeps_floats": "grows_its_frame", "grows_its_frame": "work"}
-STOCK = """sh -c '/usr/bin/xz -1 </usr/bin/sqlite3 | /usr/bin/xz -d | /usr/bin/gzip >/dev/null
+STOCK = """bash -c '/usr/bin/xz -1 </usr/bin/sqlite3 | /usr/bin/xz -d | /usr/bin/gzip >/dev/null
     mawk "BEGIN {for (i = 0; i < 300000; i++) s[i % 999] = i i}"
     sqlite3 :memory: "with recursive n(i) as (select 1 union all select i + 1 from n limit 100000)
         select count(distinct hex(i)) from n"
-    for i in $(seq 20); do mawk "BEGIN {}"; done'"""
+    for i in {1..20}; do mawk "BEGIN {}"; done'"""
 
 
-def check_awkward_program(guest, *flags, options=""):
+def check_awkward_program(guest, *flags, options="", command="awkward 4", least=0.99):
     guest.compile("awkward.c", "awkward", *flags)
-    stacks = guest.record("awkward 4", f"-F 299 {options}")
-    assert_whole(stacks)
+    stacks = [stack for stack in guest.record(command, f"-F 299 {options}")
+              if stack[0][0] != "bash"]
+    assert_whole(stacks, least)
     for frames, _ in stacks:
         for caller, callee in zip(frames, frames[1:]):
             assert is_cut([caller]) or CALLERS.get(callee, caller) == caller, frames
         assert is_cut(frames) or "work" not in frames or {"main", "start_thread"} & set(frames)
-        if "strlen" in frames[-1] and "work" in frames:
+        if "strlen" in frames[-1] and "work" in frames and "_dl_fixup" not in frames:
             assert frames[-2] == "leaves_early", frames
     for function in *CALLERS.values(), "on_signal", "start_thread":
         assert count(stacks, lambda frames: function in frames and not is_cut(frames)), function
+    return stacks
 
 
 @pytest.mark.guests("amd64", "arm64")
 @pytest.mark.parametrize("capture", [pytest.param("bpf", marks=pytest.mark.short), "perf"])
 def test_optimised_code_without_frame_pointers(guest, capture):
     check_awkward_program(guest, options=f"--capture {capture}")
+
+
+@pytest.mark.parametrize("kib, capture", [
+    pytest.param(kib, capture, marks=pytest.mark.guests(f"arm64-{kib}k"))
+    for kib, capture in [(16, "bpf"), (16, "perf"), (64, "perf")]])
+def test_larger_pages(guest, kib, capture):
+    assert guest.sh("grep -m1 KernelPageSize /proc/self/smaps").split()[1] == str(kib)
+    check_awkward_program(guest, options=f"--capture {capture}")
+
+
+@pytest.mark.guests("amd64", "arm64", "arm64-16k", "armhf")
+def test_lazy_binding(guest):
+    """With LD_BIND_NOT, every call of a library goes through the dynamic loader's resolver. On
+    AArch64 its table is wrong at its first instruction, where samples are cut."""
+    stacks = check_awkward_program(guest, "-funwind-tables", "-Wl,-z,lazy", least=0.97,
+                                   command="bash -c 'LD_BIND_NOT=1 exec awkward 4'")
+    assert count(stacks, with_frame("_dl_fixup")) > count(stacks, bool) / 4
 
 
 @pytest.mark.guests("arm64-signed")
@@ -50,7 +69,7 @@ def test_either_kind_of_table_and_of_code(guest, flags):
     check_awkward_program(guest, *flags.split())
 
 
-@pytest.mark.guests("amd64", "arm64")
+@pytest.mark.guests("amd64", "arm64", "arm64-16k", "arm64-64k")
 def test_stock_programs(guest):
     stacks = guest.record(STOCK, "-F 299")
     assert {"xz", "gzip", "mawk", "sqlite3"} <= {frames[0] for frames, _ in stacks}
@@ -68,7 +87,8 @@ def test_python_functions(guest):
 @pytest.mark.guests("armhf")
 def test_stock_programs_are_marked_as_cut_and_doctor_names_the_remedy(guest):
     stacks = guest.record("sh -c '/usr/bin/gzip -9 </usr/bin/sqlite3; true'")
-    assert count(stacks, is_cut) > 0.8 * count(stacks, bool)
+    own = [stack for stack in stacks if with_frame("gzip+")(stack[0])]
+    assert count(own, is_cut) > 0.8 * count(own, bool)
     assert "-funwind-tables" in guest.attempt("profctl --db last.db doctor").stdout
 
 
