@@ -135,7 +135,10 @@ static int try_naming(Job *job, const NamerImage *image, bool *ret_unnamed, GErr
     for (uint32_t i = 0; i < chunk->frames.length; i++) {
         ChunkFrame *frame = chunk_frame(chunk, i);
         *ret_unnamed |= MAX(frame->naming, before[i].naming) < NAMING_SYMBOL;
-        if (frame->naming <= before[i].naming || frame->naming < NAMING_STRIPPED)
+        /* kallsyms has no sizes, so it gives a stripped module's function its neighbour's name. */
+        bool corrects = image->kind == IMAGE_KERNEL && frame->naming == NAMING_SYMBOL &&
+                        before[i].naming == NAMING_SYMBOL;
+        if ((frame->naming <= before[i].naming && !corrects) || frame->naming < NAMING_STRIPPED)
             chunk_name_frame(chunk, i, NAMING_PENDING, frame->offset, NULL, 0);
         else
             n_improved++;
