@@ -139,23 +139,6 @@ static __always_inline long read_user(void *into, __u32 size, __u64 address,
                  : bpf_probe_read_user(into, size, (void *)address);
 }
 
-/* Most stacks are shorter than two pages, and reading them is most of this program's time. */
-static __always_inline void copy_used_part(struct bpf_page *page, const struct bpf_sample *sample,
-                                           __u64 address, struct task_struct *other) {
-    enum { QUARTER = BPF_PAGE_SIZE / 4 };
-    /* The verifier cannot bound the sum of a variable start and a variable size. Nor may there be
-     * branches: with those of every page, Linux 6.1's gives up. */
-#pragma unroll
-    for (int at = 0; at < BPF_PAGE_SIZE; at += QUARTER) {
-        __s64 overlap =
-            (sample->stack_start - (address + at + QUARTER)) & (address + at - sample->stack_end);
-        barrier_var(overlap);
-        __u64 is_used = (__u64)overlap >> 63;
-        barrier_var(is_used);
-        read_user(page->bytes + at, is_used * QUARTER, address + at, other);
-    }
-}
-
 /* False if the ring is full. */
 static __always_inline bool copy_stack(struct bpf_sample *sample, struct task_struct *other) {
     for (__u32 index = 0; index < BPF_MAX_PAGES && index <= stack_limit / BPF_PAGE_SIZE + 1;
@@ -171,7 +154,7 @@ static __always_inline bool copy_stack(struct bpf_sample *sample, struct task_st
             return false;
         page->tag = sample->tag;
         page->index = index;
-        copy_used_part(page, sample, address, other);
+        read_user(page->bytes, BPF_PAGE_SIZE, address, other);
         bpf_ringbuf_submit(page, BPF_RB_NO_WAKEUP);
         sample->n_pages++;
     }
