@@ -48,8 +48,8 @@ struct bpf_sample {
 
 struct bpf_page {
     __u32 tag;
-    __u32 index; /* From the page that holds stack_start. */
-    __u8 bytes[BPF_PAGE_SIZE];
+    __u32 index;               /* From the page that holds stack_start. */
+    __u8 bytes[BPF_PAGE_SIZE]; /* Only what lies between stack_start and stack_end. */
 };
 
 /* Occurrences are counted for each thread, and a stack stands for those since the last one. */

@@ -81,7 +81,8 @@ static Stack find_pages(BpfRing *ring, const struct bpf_sample *sample) {
             continue;
         while (n_slots < page->index)
             ring->pages[n_slots++] = NULL;
-        ring->pages[n_slots++] = page->bytes;
+        ring->pages[n_slots++] =
+            page->bytes - (page->index == 0 ? sample->stack_start % BPF_PAGE_SIZE : 0);
         found++;
     }
     Word copied_end = MAX((first + n_slots) * BPF_PAGE_SIZE, sample->stack_start);
@@ -107,6 +108,16 @@ static void find_notes(BpfRing *ring, const struct bpf_sample *sample, Sample *r
     ret->flags |= sample->flags & BPF_SAMPLE_KNOWN_RUNTIME ? SAMPLE_KNOWN_RUNTIME : 0;
 }
 
+/* Each step of a walk waits for the last, so the CPU would fetch these lines one at a time. */
+static void prefetch_innermost(const Stack *stack) {
+    enum { REACH = 2048, CACHE_LINE = 64 };
+    for (Word at = stack->start; at < stack->end && at - stack->start < REACH; at += CACHE_LINE) {
+        const uint8_t *page = stack->pages[at / BPF_PAGE_SIZE - stack->start / BPF_PAGE_SIZE];
+        if (page)
+            __builtin_prefetch(page + at % BPF_PAGE_SIZE);
+    }
+}
+
 void bpf_ring_read(BpfRing *ring, Sample *ret) {
     static const uint8_t order[] = {PT_REGS_ORDER};
     const struct bpf_sample *sample = record_at(ring, *ring->consumed);
@@ -130,6 +141,7 @@ void bpf_ring_read(BpfRing *ring, Sample *ret) {
     };
     if (sample->program)
         find_notes(ring, sample, ret);
+    prefetch_innermost(&ret->stack);
     memcpy(ret->thread, sample->thread, sizeof(ret->thread) - 1);
     for (size_t i = 0; i < G_N_ELEMENTS(order); i++)
         if (order[i] != REG_NONE)

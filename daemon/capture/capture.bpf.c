@@ -139,6 +139,15 @@ static __always_inline long read_user(void *into, __u32 size, __u64 address,
                  : bpf_probe_read_user(into, size, (void *)address);
 }
 
+/* With a branch here for every page, Linux 6.1's verifier gives up. */
+static __always_inline __u64 lesser(__u64 a, __u64 b) {
+    __s64 difference = a - b;
+    barrier_var(difference);
+    __u64 is_less = (__u64)difference >> 63;
+    barrier_var(is_less);
+    return b + difference * is_less;
+}
+
 /* False if the ring is full. */
 static __always_inline bool copy_stack(struct bpf_sample *sample, struct task_struct *other) {
     for (__u32 index = 0; index < BPF_MAX_PAGES && index <= stack_limit / BPF_PAGE_SIZE + 1;
@@ -154,7 +163,10 @@ static __always_inline bool copy_stack(struct bpf_sample *sample, struct task_st
             return false;
         page->tag = sample->tag;
         page->index = index;
-        read_user(page->bytes, BPF_PAGE_SIZE, address, other);
+        __u64 from = index == 0 ? sample->stack_start : address;
+        __u64 size = lesser(address + BPF_PAGE_SIZE, sample->stack_end) - from;
+        barrier_var(size);
+        read_user(page->bytes, (size - 1) % BPF_PAGE_SIZE + 1, from, other);
         bpf_ringbuf_submit(page, BPF_RB_NO_WAKEUP);
         sample->n_pages++;
     }

@@ -2,7 +2,7 @@
 
 #include "daemon/unwind/step.h"
 
-enum { REACH = 16 << 10, MAX_QUESTIONS = 32, REGION_BITS = 21, N_REGIONS = 2048 };
+enum { REACH = 8 << 10, MAX_QUESTIONS = 16, REGION_BITS = 21, N_REGIONS = 2048 };
 
 /* Which regions of memory may hold code. It turns away most words before any search. */
 typedef struct {

@@ -28,7 +28,9 @@ void __wrap_bpf_ring_read(BpfRing *ring, Sample *ret) {
     put(&sample, sizeof(sample));
     for (uint32_t index = 0, n_put = 0; n_put < sample.n_pages; index++)
         if (ring->pages[index]) {
-            put(ring->pages[index] - offsetof(struct bpf_page, bytes), sizeof(struct bpf_page));
+            size_t unused = index == 0 ? sample.stack_start % BPF_PAGE_SIZE : 0;
+            put(ring->pages[index] + unused - offsetof(struct bpf_page, bytes),
+                sizeof(struct bpf_page));
             n_put++;
         }
 }
