@@ -29,7 +29,8 @@ class Variant(Daemon):
 
 def make_tape(directory, cgroup):
     """Gives the BPF program's time for a sample."""
-    rate = 19 * N_CPUS // os.cpu_count()
+    # Taping takes about an eighth of the CPUs from the load.
+    rate = 19 * N_CPUS // os.cpu_count() * 8 // 7
     with Variant("profd-taping", directory, cgroup, frequency=rate) as daemon:
         cgroup.run(WORKLOADS / "mixed-load", WARM_UP + MEASURED + 3)
         counters = daemon.json("status")["counters"]
