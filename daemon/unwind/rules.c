@@ -113,7 +113,7 @@ static bool take_reply(Rules *rules, Request *request, const Message *reply) {
         return true;
     }
     if (!request || reply->type != request->type ||
-        reply->id != (request->file ? request->file->number : 0))
+        (request->type != RULES_ASK && reply->id != request->file->number))
         return false;
     if (request->type == RULES_OPEN) {
         RulesIdentity identity;
