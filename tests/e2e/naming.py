@@ -21,8 +21,13 @@ def output_of(*command, **options):
 
 
 def helper_pids(daemon, *words):
-    return [pid for pid in daemon.pids()
-            if Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:len(words)] == list(words)]
+    def command_of(pid):
+        try:
+            return Path(f"/proc/{pid}/cmdline").read_text().split("\0")
+        except OSError:  # The child that answered a query has ended.
+            return []
+
+    return [pid for pid in daemon.pids() if command_of(pid)[:len(words)] == list(words)]
 
 
 def build_id(path):

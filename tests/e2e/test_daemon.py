@@ -36,11 +36,11 @@ def test_deleted_programs_are_found_in_their_windows_after_a_restart(cgroup, tmp
             program = compile_workload("spin.c", tmp_path / name, f"-DHOT=hot_{name}")
             started = time.time()
             cgroup.run(program, 0.5)
+            windows[name] = ("--since", f"@{started:.3f}", "--until", f"@{time.time():.3f}")
             program.unlink()
             if name == "alpha":
                 time.sleep(1)
                 daemon.folded()
-            windows[name] = ("--since", f"@{started:.3f}", "--until", f"@{time.time() - 0.05:.3f}")
     with Daemon(tmp_path, cgroup) as daemon:
         for name, window in windows.items():
             stacks = daemon.folded(*window)
