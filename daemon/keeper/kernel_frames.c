@@ -32,19 +32,24 @@ static bool is_wait(const char *function) {
     return (strstr(function, "idle") || strstr(function, "halt")) && !strstr(function, "idle_cpu");
 }
 
+/* NULL if the frame is not the kernel's, or has no name. */
+static const char *symbol_of(const ChunkFrame *frame, uint32_t kernel, KernelMap *map,
+                             Place *place) {
+    const KernelImage *image = frame->image == kernel ? kernel_map_find(map, frame->offset) : NULL;
+    if (image)
+        kernel_map_describe(image, frame->offset - image->origin, place);
+    const PlaceCall *call =
+        image && place->calls->len > 0 ? &g_array_index(place->calls, PlaceCall, 0) : NULL;
+    return call ? call->symbol ?: call->name : NULL;
+}
+
 static bool shows_work(const Chunk *chunk, uint32_t node, uint32_t kernel, KernelMap *map,
                        uint8_t *work_by_frame, Place *place) {
     for (; node != CHUNK_NO_NODE; node = chunk_node(chunk, node)->parent) {
         uint32_t number = chunk_node(chunk, node)->frame;
         const ChunkFrame *frame = chunk_frame(chunk, number);
         if (work_by_frame[number] == WORK_UNKNOWN) {
-            const KernelImage *image =
-                frame->image == kernel ? kernel_map_find(map, frame->offset) : NULL;
-            if (image)
-                kernel_map_describe(image, frame->offset - image->origin, place);
-            const char *symbol = image && place->calls->len > 0
-                                     ? g_array_index(place->calls, PlaceCall, 0).symbol
-                                     : NULL;
+            const char *symbol = symbol_of(frame, kernel, map, place);
             work_by_frame[number] = !symbol                     ? WORK_IDLE
                                     : is_interrupt_work(symbol) ? WORK_INTERRUPT
                                     : is_wait(symbol)           ? WORK_WAIT
@@ -84,6 +89,31 @@ static uint64_t drop_idle_loop(Chunk *chunk, uint32_t kernel, KernelMap *map, Pl
     return commonest.count >= LEAST_WAITS
                ? chunk_frame(chunk, chunk_node(chunk, commonest.node)->frame)->offset
                : 0;
+}
+
+/* Where profd hooks schedule() by a trampoline, a wait's stack may end in that.
+ */
+static void drop_own_trampoline(Chunk *chunk, uint32_t kernel, KernelMap *map, Place *place) {
+    unsigned waits = 0;
+    for (uint32_t i = 0; i < chunk->events.length; i++) {
+        const char *name = chunk_text(chunk, chunk_event(chunk, i)->name);
+        waits |= g_str_equal(name, "off-cpu") || g_str_equal(name, "wall") ? 1U << i % 32 : 0;
+    }
+    if (!waits)
+        return;
+    Table samples = take_table(&chunk->samples);
+    for (uint32_t i = 0; i < samples.length; i++) {
+        ChunkSample sample = *table_at(&samples, ChunkSample, i);
+        const ChunkNode *leaf = sample.node != CHUNK_NO_NODE && (waits >> sample.event % 32 & 1)
+                                    ? chunk_node(chunk, sample.node)
+                                    : NULL;
+        const char *symbol =
+            leaf ? symbol_of(chunk_frame(chunk, leaf->frame), kernel, map, place) : NULL;
+        if (symbol && g_str_has_prefix(symbol, "bpf_trampoline_"))
+            sample.node = leaf->parent;
+        chunk_add_sample(chunk, &sample);
+    }
+    table_clear(&samples);
 }
 
 static uint32_t add_image(Chunk *chunk, uint64_t key, const char *path, const char *build_id) {
@@ -176,6 +206,7 @@ uint64_t kernel_frames_resolve(Chunk *chunk, KernelMap *map, StoreWriter *store)
     uint64_t idle_address = drop_idle_loop(chunk, kernel, map, &place);
     if (kernel == TABLE_NONE)
         return 0;
+    drop_own_trampoline(chunk, kernel, map, &place);
 
     g_autoptr(GArray) unnamed = g_array_new(FALSE, FALSE, sizeof(KernelFrame));
     move_frames(chunk, kernel, map, hidden, store, unnamed);

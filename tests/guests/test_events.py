@@ -35,6 +35,7 @@ def test_time_off_the_cpu(guest):
     stacks = guest.record("sleep 2", "-e off-cpu")
     assert 1.8 < guest.json("--db last.db top")["total"] < 3
     assert count(stacks, with_frame("nanosleep")) > 0.7 * count(stacks, bool)
+    assert count(stacks, with_frame("bpf_trampoline")) == 0, stacks
 
 
 def test_all_cpus_or_one(guest):
