@@ -7,6 +7,11 @@ pytestmark = pytest.mark.guests("amd64", "arm64", "armhf")
 WRITES = "dd if=/dev/zero of=/dev/null bs=1 count=500 status=none"
 
 
+def all_writes(guest):
+    """Without BPF a count is an estimate, and profctl says so."""
+    return pytest.approx(500, rel=0.1) if guest.machine.arch == "armhf" else 500
+
+
 @pytest.mark.guests("arm64")
 @pytest.mark.parametrize("event", ["cycles", "r11"])
 def test_hardware_events(guest, event):
@@ -16,7 +21,7 @@ def test_hardware_events(guest, event):
 def test_kprobes(guest):
     stacks = guest.record(WRITES, "-e kprobe:vfs_write")
     assert count(stacks, with_frame("vfs_write")) > 0, stacks
-    assert guest.json("--db last.db top")["total"] == 500
+    assert guest.json("--db last.db top")["total"] == all_writes(guest)
     done = guest.attempt("profctl record -e kprobe:no_such -- true")
     assert done.returncode != 0 and len(done.stderr.splitlines()) == 1, done.stderr
 
@@ -25,7 +30,7 @@ def test_counting(guest):
     events = ["kprobe:vfs_write"] + ["cycles"] * (guest.machine.arch == "arm64")
     guest.sh(f"profctl stat -o counts.json {' '.join('-e ' + name for name in events)} -- {WRITES}")
     counts = {row["event"]: row["count"] for row in guest.read_json("counts.json")["rows"]}
-    assert counts["kprobe:vfs_write"] == 500 and counts.get("cycles", 1) > 0
+    assert counts["kprobe:vfs_write"] == all_writes(guest) and counts.get("cycles", 1) > 0
     assert "context-switches" in guest.sh("profctl stat -a --duration 1s 2>&1")
     assert "sched:sched_switch" in guest.sh("profctl events sched:")
 
