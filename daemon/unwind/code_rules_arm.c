@@ -290,6 +290,17 @@ bool code_follows_system_call(const uint8_t *file, size_t size, uint64_t offset)
            code_read(file, size, offset - 4, 4) == 0xef000000;
 }
 
+#ifdef __arm__
+bool code_may_be_early(const uint8_t *file, size_t size, uint64_t offset) {
+    CodePath unused = path_start(offset);
+    uint32_t before = code_read(file, size, offset - 4, 4);
+    uint32_t around = code_read(file, size, offset - 2, 4);
+    return moves_vector_registers(&unused, before) ||
+           moves_vector_registers(&unused, rotate_right(before, 16)) ||
+           moves_vector_registers(&unused, rotate_right(around, 16));
+}
+#endif
+
 bool code_rule(const uint8_t *file, size_t size, uint64_t offset, bool after_call, Rule *ret) {
     g_autoptr(GBytes) bytes = g_bytes_new_static(file, size);
     g_autoptr(ElfFile) elf = NULL;

@@ -53,6 +53,12 @@ static void put_row(GByteArray *out, uint16_t start, const Rule *rule) {
     g_byte_array_append(out, (const void *)rule, rule_size(rule));
 }
 
+static bool may_be_early(const Source *source, uint64_t offset) {
+    size_t size = 0;
+    const uint8_t *bytes = (const void *)elf_rawfile(elf_file_elf(source->binary), &size);
+    return code_may_be_early(bytes, size, offset);
+}
+
 static uint32_t put_window(Source *source, uint64_t window, GByteArray *out) {
     uint32_t n_rows = 0;
     Rule last, rule;
@@ -63,6 +69,10 @@ static uint32_t put_window(Source *source, uint64_t window, GByteArray *out) {
             length = table_rule(source, address, &rule) - address;
         else
             rule = (Rule){.kind = RULE_NONE};
+        if (rule.kind == RULE_STEP && may_be_early(source, window + at)) {
+            rule.flags |= RULE_MAY_BE_EARLY;
+            length = 1;
+        }
         if (n_rows > 0 && rule_size(&rule) == rule_size(&last) &&
             memcmp(&rule, &last, rule_size(&rule)) == 0)
             continue;
@@ -129,6 +139,7 @@ static void uncovered_rule(Source *source, uint64_t offset, bool after_call, Rul
 static uint32_t put_code_rule(Source *source, uint64_t question, GByteArray *out) {
     Rule rule;
     uncovered_rule(source, question % RULE_ASK_AFTER_CALL, question & RULE_ASK_AFTER_CALL, &rule);
+    rule.flags |= may_be_early(source, question % RULE_ASK_AFTER_CALL) ? RULE_MAY_BE_EARLY : 0;
     put_row(out, 0, &rule);
     return 1;
 }

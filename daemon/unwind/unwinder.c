@@ -134,6 +134,9 @@ static StackEnd follow_rule(Walk *walk, const Rule *rule) {
         return follow_frame_pointer(walk, STACK_CUT_NO_UNWIND_INFO);
     if (rule->kind != RULE_STEP)
         return STACK_CUT_NO_UNWIND_INFO;
+    if ((rule->flags & RULE_MAY_BE_EARLY) && walk->frames->len == 1 &&
+        walk->sample.n_kernel_frames > 0)
+        return STACK_CUT_BAD_FRAME;
     StackEnd end =
         step_by_rule(rule, &walk->sample.stack, walk->interrupted, &walk->sample.registers);
     walk->interrupted = rule->flags & RULE_SIGNAL_FRAME;
