@@ -7,7 +7,7 @@
 #include "daemon/process/cgroup.h"
 #include "daemon/process/proc.h"
 
-enum { CONTAINER_ID_LENGTH = 64, POD_UID_LENGTH = 36, MAX_CACHED = 4096, MAX_SEARCHES = 30 };
+enum { CONTAINER_ID_LENGTH = 64, POD_UID_LENGTH = 36, MAX_CACHED = 1024, MAX_SEARCHES = 30 };
 #define SEARCH_INTERVAL SECOND
 #define HEX_DIGITS "0123456789abcdef"
 

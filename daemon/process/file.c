@@ -512,6 +512,8 @@ void files_sweep(Files *files, uint64_t bucket, bool is_short, GArray *released)
             continue;
         if (g_hash_table_lookup(files->current, &file->id) == file)
             g_hash_table_remove(files->current, &file->id);
+        if (!file->is_lasting)
+            rules_forget(files->rules, file);
         file_unref(file->successor);
         file_free(files, g_ptr_array_remove_index_fast(files->all, i));
     }

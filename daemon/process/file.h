@@ -42,6 +42,7 @@ struct File {
     bool awaits_symbols;
     RulesSymbols *symbols; /* Those that a language runtime asked for. */
 
+    uint32_t n_questions; /* That the cache of rules has been given for it. */
     int64_t used_at;
     uint64_t bucket;       /* The last bucket that has a frame of it, */
     uint32_t bucket_image; /* and its number in that bucket's chunk. */

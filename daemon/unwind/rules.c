@@ -8,7 +8,7 @@
 #define WORKER_DEADLINE (3 * SECOND)
 /* For one that is not blocked, but short of CPU time on a slow or crowded machine. */
 #define BUSY_WORKER_DEADLINE (30 * SECOND)
-enum { MAX_QUESTIONS_PER_REQUEST = 256, MAX_REPLY = 32 << 20 };
+enum { MAX_QUESTIONS_PER_REQUEST = 256, MAX_REPLY = 32 << 20, LEAST_FORGOTTEN = 8192 };
 
 typedef struct {
     File *file;
@@ -31,9 +31,10 @@ struct Rules {
     Helper worker;
     uid_t uid;
     gid_t gid;
-    GQueue requests;       /* Sent and not answered, oldest first. */
-    int64_t waiting_since; /* For the oldest. */
-    GArray *unsent;        /* Of Question. */
+    GQueue requests;               /* Sent and not answered, oldest first. */
+    int64_t waiting_since;         /* For the oldest. */
+    uint64_t n_asked, n_forgotten; /* Questions since the cache was emptied. */
+    GArray *unsent;                /* Of Question. */
     void (*on_answers)(void *userdata);
     void *userdata;
 };
@@ -240,12 +241,27 @@ const Rule *rules_find(Rules *rules, const File *file, uint64_t offset, bool aft
 }
 
 void rules_add_question(Rules *rules, File *file, uint64_t question) {
-    if (rule_cache_claim(rules->cache, file->key, question))
-        g_array_append_vals(rules->unsent, &(Question){file_ref(file), file->key, question}, 1);
+    if (!rule_cache_claim(rules->cache, file->key, question))
+        return;
+    g_array_append_vals(rules->unsent, &(Question){file_ref(file), file->key, question}, 1);
+    file->n_questions++;
+    rules->n_asked++;
 }
 
 void rules_empty_cache(Rules *rules) {
     rule_cache_clear(rules->cache);
+    rules->n_asked = rules->n_forgotten = 0;
+}
+
+/* The cache drops no single answer. Starting again once half are dead at most doubles the asking.
+ */
+void rules_forget(Rules *rules, const File *file) {
+    rules->n_forgotten += file->n_questions;
+    if (rules->n_forgotten < MAX(LEAST_FORGOTTEN, rules->n_asked / 2))
+        return;
+    log_debug("emptying %zu bytes of rules, mostly of files that are gone",
+              rule_cache_bytes(rules->cache));
+    rules_empty_cache(rules);
 }
 
 /* Each message costs more than its answers, so files share one. But the blame for a worker that is

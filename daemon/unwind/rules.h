@@ -24,6 +24,8 @@ const Rule *rules_find(Rules *rules, const File *file, uint64_t offset, bool aft
 void rules_add_question(Rules *rules, File *file, uint64_t question);
 void rules_send_questions(Rules *rules);
 void rules_empty_cache(Rules *rules);
+/* The file is not expected back. */
+void rules_forget(Rules *rules, const File *file);
 
 /* NULL until the worker has answered. A ready file is always asked for the same names, which end
  * with NULL. */
