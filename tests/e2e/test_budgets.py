@@ -40,7 +40,8 @@ def test_the_cpu_budget_lowers_the_rate_and_totals_stay_right(cgroup, start_daem
     busy.kill()
     busy.wait()
     assert daemon.json("top")["total"] == pytest.approx(cgroup.cpu_seconds(), rel=0.05)
-    slowed = daemon.json("top", "--since", f"@{since:.3f}")
+    # The next bucket is slower still.
+    slowed = daemon.json("top", "--since", f"@{since:.3f}", "--until", f"@{since + 1:.3f}")
     assert slowed["samples"] / slowed["total"] == pytest.approx(1000, rel=0.02)
 
 
