@@ -58,6 +58,7 @@ def test_the_memory_budget_empties_caches_and_stacks_stay_whole(cgroup, start_da
     assert "near the memory budget of 8 MiB" in daemon.log.read_text()
     since = time.time()
     cgroup.run(*compile_something)
+    time.sleep(2)  # An answer may be that old.
     stacks = daemon.folded("--since", f"@{since:.3f}", "--comm", "cc1plus")
     assert share(stacks, lambda frames: "toplev::main" in frames) > 0.8
     assert daemon.json("status")["counters"]["sheddings"] == 1
