@@ -45,7 +45,8 @@ static uint32_t image_of(Bucket *bucket, File *file) {
     ChunkImage image = {.key = file->key,
                         .kind = file->state == FILE_GENERATED ? IMAGE_JIT : IMAGE_NATIVE,
                         .path = chunk_add_text(chunk, file->id.path),
-                        .build_id = chunk_add_text(chunk, file->build_id)};
+                        .build_id = chunk_add_text(chunk, file->build_id),
+                        .code_stamp = file->code_stamp};
     uint32_t number = table_intern(&chunk->images, &image);
     if (file->bucket <= bucket->number) {
         file->bucket = bucket->number;

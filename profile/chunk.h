@@ -68,8 +68,9 @@ typedef struct {
     uint64_t
         key; /* Identifies the opened file, across restarts; never made from a build ID alone. */
     uint32_t kind;
-    StringId path;     /* As its process saw it; "[vdso]" for that. */
-    StringId build_id; /* Lower-case hexadecimal. */
+    StringId path;       /* As its process saw it; "[vdso]" for that. */
+    StringId build_id;   /* Lower-case hexadecimal. */
+    uint32_t code_stamp; /* Of where its code lies, to tell its debug file by; 0 if unknown. */
 } ChunkImage;
 
 /* One function's part in a frame. */

@@ -132,7 +132,8 @@ NamedFrame name_book_find(NameBook *book, FrameKey key) {
 
 void image_read(Db *db, ChunkImage *image, StringPool *strings) {
     g_autoptr(Rows) rows =
-        db_query(db, "SELECT kind, path, build_id FROM images WHERE key = ?", (int64_t)image->key);
+        db_query(db, "SELECT kind, path, build_id, code_stamp FROM images WHERE key = ?",
+                 (int64_t)image->key);
     if (!db_next(db, rows) || db_integer(rows, 0) < 0 || db_integer(rows, 0) >= N_IMAGE_KINDS) {
         db_damaged(db, "an image is missing");
         return;
@@ -140,4 +141,5 @@ void image_read(Db *db, ChunkImage *image, StringPool *strings) {
     image->kind = (uint32_t)db_integer(rows, 0);
     image->path = string_pool_add(strings, db_text(rows, 1));
     image->build_id = string_pool_add(strings, db_text(rows, 2));
+    image->code_stamp = (uint32_t)db_integer(rows, 3);
 }

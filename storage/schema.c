@@ -17,7 +17,8 @@ static const char *const definitions[] = {
     "CREATE TABLE buckets(id INTEGER PRIMARY KEY, start INT, length INT, number INT, uptime INT,"
     " head BLOB, stacks BLOB)",
     "CREATE TABLE dictionary(id INTEGER PRIMARY KEY, actors BLOB, stacks BLOB)",
-    "CREATE TABLE images(key INTEGER PRIMARY KEY, kind INT, path TEXT, build_id TEXT)",
+    "CREATE TABLE images(key INTEGER PRIMARY KEY, kind INT, path TEXT, build_id TEXT,"
+    " code_stamp INT)",
     "CREATE TABLE image_uses(segment INT, image INT, PRIMARY KEY(segment, image)) WITHOUT ROWID",
     "CREATE TABLE fresh_names(id INTEGER PRIMARY KEY, list BLOB, data BLOB)",
     "CREATE TABLE names(id INTEGER PRIMARY KEY, image INT, first INT, poorest INT, list BLOB,"

@@ -179,10 +179,10 @@ static uint64_t add_image(Intake *intake, const SegmentWriter *segment, uint32_t
     if (segment_writer_has_image(segment, *key))
         return *key;
     Db *db = intake->store->db;
-    Rows *insert =
-        db_query(db, "INSERT OR IGNORE INTO images VALUES(?, ?, ?, ?)", (int64_t)*key, image->kind);
-    db_bind_text(db, insert, 3, path);
-    db_bind_text(db, insert, 4, build_id);
+    Rows *insert = db_query(db, "INSERT OR IGNORE INTO images VALUES(?1, ?2, ?4, ?5, ?3)",
+                            (int64_t)*key, image->kind, image->code_stamp);
+    db_bind_text(db, insert, 4, path);
+    db_bind_text(db, insert, 5, build_id);
     db_finish(db, insert);
     return *key;
 }

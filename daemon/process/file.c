@@ -448,6 +448,7 @@ void files_identified(Files *files, File *file, const RulesIdentity *identity) {
         return;
     }
     file->traits = identity->traits & ~TRAIT_GENERATED;
+    file->code_stamp = identity->code_stamp;
     g_free(file->build_id);
     file->build_id = g_strndup(identity->build_id, strspn(identity->build_id, "0123456789abcdef"));
     const struct statx *status = &file->status;

@@ -31,6 +31,7 @@ struct File {
     uint64_t key;
     uint32_t key_number; /* Stands for the key, and is shorter. */
     char *build_id;
+    uint32_t code_stamp;
     int pin, copy; /* The copy is of a small, new file, which may well be overwritten in place. */
     Viewpoint viewpoint;
     struct statx status;

@@ -13,18 +13,6 @@ bool elf_file_has_dwarf(const ElfFile *file) {
            elf_file_section(file, ".zdebug_info", NULL);
 }
 
-/* The first address of code and its extent, which a debug file keeps though not the code. */
-static void find_code(const ElfFile *file, GElf_Shdr *ret) {
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf_file_elf(file), section));)
-        if (gelf_getshdr(section, ret) && ret->sh_flags & SHF_EXECINSTR && ret->sh_size > 0) {
-            size_t names = 0;
-            elf_getshdrstrndx(elf_file_elf(file), &names);
-            if (g_strcmp0(elf_strptr(elf_file_elf(file), names, ret->sh_name), ".text") == 0)
-                return;
-        }
-    *ret = (GElf_Shdr){0};
-}
-
 typedef struct {
     Inquiry *inquiry;
     const ElfFile *image;
@@ -37,21 +25,16 @@ typedef struct {
 static char *check_debug_file(const ElfFile *file, const void *userdata) {
     const Search *search = userdata;
     char *reason = check_build_id(file, search->build_id);
-    if (reason || !search->image)
+    if (reason)
         return reason;
-    if (!*search->build_id) {
+    if (search->image && !*search->build_id) {
         size_t size = 0;
         const char *bytes = elf_rawfile(elf_file_elf(file), &size);
         if (!bytes || crc32_z(0, (const Bytef *)bytes, size) != search->crc)
             return g_strdup("its checksum is not the one in the debuglink");
     }
-    /* A build ID is only a claim: anyone can link with that of libc. */
-    GElf_Shdr ours, theirs;
-    find_code(search->image, &ours);
-    find_code(file, &theirs);
-    if (ours.sh_size && (ours.sh_addr != theirs.sh_addr || ours.sh_size != theirs.sh_size))
-        return g_strdup("it has the same build ID but describes other code");
-    return NULL;
+    return check_code(file, search->image ? elf_file_code_stamp(search->image)
+                                          : search->inquiry->code_stamp);
 }
 
 static char *check_has_dwarf(const ElfFile *file, const void *userdata) {

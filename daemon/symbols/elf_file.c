@@ -2,6 +2,7 @@
 
 #include <elfutils/libdwelf.h>
 #include <errno.h>
+#include <xxhash.h>
 #include <zlib.h>
 #include <zstd.h>
 
@@ -127,20 +128,32 @@ bool elf_file_address_to_offset(const ElfFile *file, uint64_t address, uint64_t 
     return elf_segments_offset(file->segments, address, ret);
 }
 
-Elf_Scn *elf_file_section(const ElfFile *file, const char *name, GElf_Shdr *ret_header) {
+static Elf_Scn *find_section(const ElfFile *file, const char *name, bool needs_contents,
+                             GElf_Shdr *ret_header) {
     size_t names;
     if (elf_getshdrstrndx(file->elf, &names) < 0)
         return NULL;
     for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
         GElf_Shdr header;
-        if (!gelf_getshdr(section, &header) || header.sh_type == SHT_NOBITS || !header.sh_size ||
-            g_strcmp0(elf_strptr(file->elf, names, header.sh_name), name) != 0)
+        if (!gelf_getshdr(section, &header) || (needs_contents && header.sh_type == SHT_NOBITS) ||
+            !header.sh_size || g_strcmp0(elf_strptr(file->elf, names, header.sh_name), name) != 0)
             continue;
         if (ret_header)
             *ret_header = header;
         return section;
     }
     return NULL;
+}
+
+Elf_Scn *elf_file_section(const ElfFile *file, const char *name, GElf_Shdr *ret_header) {
+    return find_section(file, name, true, ret_header);
+}
+
+uint32_t elf_file_code_stamp(const ElfFile *file) {
+    GElf_Shdr text;
+    if (!find_section(file, ".text", false, &text))
+        return 0;
+    return (uint32_t)XXH3_64bits_withSeed(&text.sh_addr, sizeof(text.sh_addr), text.sh_size) | 1;
 }
 
 static int decompress(uint32_t method, Cursor packed, uint64_t size, size_t *budget, GBytes **ret) {

@@ -40,6 +40,9 @@ bool elf_segments_address(const GArray *segments, uint64_t offset, uint64_t *ret
 
 /* The first section of that name that has contents, or NULL. `ret_header` may be NULL. */
 Elf_Scn *elf_file_section(const ElfFile *file, const char *name, GElf_Shdr *ret_header);
+/* A hash of the address and size of .text, which a debug file keeps though not the code. 0 if there
+ * is no such section. */
+uint32_t elf_file_code_stamp(const ElfFile *file);
 
 /* A section's contents, decompressed (zlib or zstd), and valid no longer than the file. -ENOENT if
  * there is none; -EFBIG if it would take more memory than *budget, which is reduced by what it

@@ -62,7 +62,9 @@ static GArray *segments_as_linked(const ElfFile *file) {
 static char *check_image(const ElfFile *file, const void *userdata) {
     const Inquiry *inquiry = userdata;
     /* The file may have been written over since it ran. */
-    return *inquiry->build_id ? check_build_id(file, inquiry->build_id) : NULL;
+    if (!*inquiry->build_id)
+        return NULL;
+    return check_build_id(file, inquiry->build_id) ?: check_code(file, inquiry->code_stamp);
 }
 
 /* Whether the headers promise sections that are not there, as when a file is cut short. */

@@ -94,3 +94,9 @@ char *check_build_id(const ElfFile *file, const void *build_id) {
     return g_strdup_printf("its build ID is %s, not %s", *found ? found : "(none)",
                            *wanted ? wanted : "(none)");
 }
+
+char *check_code(const ElfFile *file, uint32_t code_stamp) {
+    return code_stamp && code_stamp != elf_file_code_stamp(file)
+               ? g_strdup("it has the same build ID but describes other code")
+               : NULL;
+}

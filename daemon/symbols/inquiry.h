@@ -9,6 +9,7 @@ typedef struct {
     Channel *channel;
     NamesRequest request;
     const char *path, *build_id;
+    uint32_t code_stamp;
     bool is_kernel;
     bool has_room;   /* To index more than was asked for. */
     int64_t started; /* CPU time. */
@@ -45,3 +46,5 @@ bool inquiry_is_out_of_time(const Inquiry *inquiry);
 
 /* A FileCheck whose userdata is the build ID that the file must have. */
 char *check_build_id(const ElfFile *file, const void *build_id);
+/* A build ID is only a claim: anyone can link with that of libc. A stamp of 0 passes any file. */
+char *check_code(const ElfFile *file, uint32_t code_stamp);

@@ -77,9 +77,13 @@ typedef struct {
 
 NamerImage namer_image(const Chunk *chunk, uint32_t number) {
     const ChunkImage *image = chunk_image(chunk, number);
-    return (NamerImage){
-        image->key, image->kind, chunk_text(chunk, image->path), chunk_text(chunk, image->build_id),
-        false,      false};
+    return (NamerImage){image->key,
+                        image->kind,
+                        chunk_text(chunk, image->path),
+                        chunk_text(chunk, image->build_id),
+                        image->code_stamp,
+                        false,
+                        false};
 }
 
 bool is_build_id(const char *text) {
@@ -258,7 +262,8 @@ static Chunk *ask(Namer *namer, NamesMessage type, const NamerImage *image, Chun
     ChunkImage row = {.key = image->key,
                       .kind = image->kind,
                       .path = chunk_add_text(question, image->path),
-                      .build_id = chunk_add_text(question, image->build_id)};
+                      .build_id = chunk_add_text(question, image->build_id),
+                      .code_stamp = image->code_stamp};
     table_intern(&question->images, &row);
     g_autoptr(GBytes) encoded = chunk_encode(question);
     *ret_findings = 0;

@@ -15,6 +15,7 @@ typedef struct {
     uint64_t key;
     ImageKind kind;
     const char *path, *build_id;
+    uint32_t code_stamp;
     bool can_open; /* Its own file should be there. */
     bool afresh;   /* Its debug files may have changed. */
 } NamerImage;

@@ -140,6 +140,7 @@ static int serve(GHashTable *images, Inquiry *inquiry, const Message *message) {
     const ChunkImage *image = chunk_image(chunk, 0);
     inquiry->path = chunk_text(chunk, image->path);
     inquiry->build_id = chunk_text(chunk, image->build_id);
+    inquiry->code_stamp = image->code_stamp;
     inquiry->is_kernel = image->kind == IMAGE_KERNEL;
 
     uint32_t findings = 0;

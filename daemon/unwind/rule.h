@@ -84,7 +84,7 @@ enum { TRAIT_PYTHON = 1, TRAIT_GO = 2, TRAIT_OTHER_GO = 4, TRAIT_GENERATED = 8 }
 typedef struct {
     int32_t error;        /* ENOEXEC: not ELF. */
     uint32_t wants_debug; /* Its own tables are few, so those of a debug file would matter. */
-    uint32_t traits;
+    uint32_t traits, code_stamp;
     char build_id[132];
     char debuglink[256];
 } RulesIdentity;

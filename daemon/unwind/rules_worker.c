@@ -180,6 +180,7 @@ static void open_source(GHashTable *sources, const Message *request, GByteArray 
         const char *debuglink = elf_file_debuglink(file, &checksum);
         g_strlcpy(identity.build_id, elf_file_build_id(file), sizeof(identity.build_id));
         g_strlcpy(identity.debuglink, debuglink ? debuglink : "", sizeof(identity.debuglink));
+        identity.code_stamp = elf_file_code_stamp(file);
         identity.wants_debug = has_sparse_tables(file);
         Source *source = g_new0(Source, 1);
         source->binary = file;
@@ -200,7 +201,8 @@ static void open_source(GHashTable *sources, const Message *request, GByteArray 
 static void add_debug(Source *source, int fd) {
     g_autoptr(ElfFile) file = NULL;
     if (elf_file_open(fd, &file) == 0 && source && !source->debug && *elf_file_build_id(file) &&
-        g_str_equal(elf_file_build_id(file), elf_file_build_id(source->binary)))
+        g_str_equal(elf_file_build_id(file), elf_file_build_id(source->binary)) &&
+        elf_file_code_stamp(file) == elf_file_code_stamp(source->binary))
         source->debug = g_steal_pointer(&file);
 }
 

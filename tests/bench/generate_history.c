@@ -58,7 +58,7 @@ static void add_programs(Chunk *chunk) {
         g_autofree char *path = g_strdup_printf("/usr/bin/service%u", i);
         StringId exe = chunk_add_text(chunk, path),
                  comm = chunk_add_text(chunk, strrchr(path, '/') + 1);
-        table_intern(&chunk->images, &(ChunkImage){i + 1, IMAGE_NATIVE, exe, 0});
+        table_intern(&chunk->images, &(ChunkImage){i + 1, IMAGE_NATIVE, exe, 0, 0});
         for (uint32_t j = 0; j < PROCESSES_PER_PROGRAM; j++) {
             uint32_t pid = 1000 + chunk->processes.length;
             table_intern(&chunk->processes,

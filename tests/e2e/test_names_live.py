@@ -161,6 +161,18 @@ def test_a_copied_build_id_changes_no_other_names(start_daemon, cgroup, built, s
     assert mostly(daemon.folded("--comm", "bare"), lambda frames: frames[-1].startswith("bare+0x"))
 
 
+def test_a_copied_build_id_gets_no_names_once_its_file_is_gone(root, built, tmp_path):
+    copy = compile_workload("spin.c", tmp_path / "copy", "-s", "-fno-asynchronous-unwind-tables",
+                            f"-Wl,--build-id=0x{build_id(built)}")
+    before = record(tmp_path / "p.db", copy, BRIEFLY)
+    copy.unlink()
+    report = profctl("--db", tmp_path / "p.db", "symbolize", "--symbols",
+                     keep_debug_file(built, tmp_path / "app.debug"), check=False).stdout
+    assert "describes other code" in report
+    after = parse_folded(profctl("--db", tmp_path / "p.db", "export", "--format", "folded").stdout)
+    assert mostly(after, lambda frames: frames[-1].startswith("copy+0x")), before
+
+
 def test_a_debug_file_that_a_user_owns_is_not_trusted(start_daemon, cgroup, built, stripped,
                                                       is_unnamed, tmp_path):
     os.chown(keep_debug_file(built, by_build_id(tmp_path / "debug", built)), 65534, 65534)

@@ -85,7 +85,7 @@ static bool ask_names(const Client *client, NamesMessage type) {
                             .has_image = true};
     g_autoptr(Chunk) chunk = chunk_new();
     table_intern(&chunk->images, &(ChunkImage){1, choice & 2 ? IMAGE_KERNEL : IMAGE_NATIVE,
-                                               chunk_add_text(chunk, "/bin/program"), 0});
+                                               chunk_add_text(chunk, "/bin/program"), 0, 0});
     for (unsigned i = 0; i < N_OFFSETS; i++)
         chunk_add_frame(chunk, 0, choice & 2 ? 8 * i : client->offsets[i] + client->turn);
     g_autoptr(GBytes) encoded = chunk_encode(chunk);

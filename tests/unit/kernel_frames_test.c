@@ -82,7 +82,7 @@ static void expect_stack(Machine *machine, uint32_t pid, const char *addresses,
     g_autoptr(Chunk) chunk = chunk_new();
     chunk->span = (ChunkSpan){.start = machine->now, .end = machine->now + 10 * SECOND};
     machine->now = chunk->span.end;
-    table_intern(&chunk->images, &(ChunkImage){IMAGE_KEY_KERNEL_ADDRESSES, IMAGE_KERNEL, 0, 0});
+    table_intern(&chunk->images, &(ChunkImage){IMAGE_KEY_KERNEL_ADDRESSES, IMAGE_KERNEL, 0, 0, 0});
     table_intern(&chunk->processes, &(ChunkProcess){.key = 1, .pid = pid});
     uint32_t node = CHUNK_NO_NODE;
     for (char *at = (char *)addresses; *at;)

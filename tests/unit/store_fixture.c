@@ -110,7 +110,7 @@ Chunk *make_chunk(Recipe recipe) {
             &chunk->images,
             &(ChunkImage){i == 1 && recipe.library_key ? recipe.library_key : KEY_SERVICE + i,
                           i == 3 ? IMAGE_KERNEL : IMAGE_NATIVE, chunk_add_text(chunk, paths[i]),
-                          add_printed(chunk, "b1d", i)});
+                          add_printed(chunk, "b1d", i), 0});
 
     g_autoptr(GRand) random = g_rand_new_with_seed(recipe.seed);
 #define BELOW(limit) ((unsigned)g_rand_int_range(random, 0, (gint32)(limit)))
