@@ -90,7 +90,7 @@ endif
 BPF_PROGRAM = daemon/capture/capture.bpf.c daemon/capture/bpf_abi.h daemon/capture/kernel_types.bpf.h
 BPF_PROGRAM += daemon/runtime/go.bpf.h daemon/runtime/hotspot.bpf.h \
 	daemon/runtime/python_function.bpf.h daemon/runtime/notes.bpf.h daemon/runtime/notes_abi.h \
-	daemon/runtime/python.bpf.h
+	daemon/runtime/perf_map.bpf.h daemon/runtime/python.bpf.h
 EXTRA_DIST += $(BPF_PROGRAM)
 
 if HAVE_BPF

@@ -20,7 +20,7 @@ typedef struct {
     Bucket *bucket;
     uint32_t identity;
     size_t size;
-    uint64_t bytes[]; /* The kernel frames, then the stack. */
+    uint64_t kernel_frames[];
 } Parked;
 
 struct Collector {
@@ -65,6 +65,8 @@ static void take_up_put_off(Collector *collector) {
     g_ptr_array_extend(collector->parked, collector->put_off, NULL, NULL);
     g_ptr_array_set_size(collector->put_off, 0);
     collector->put_off_bytes = 0;
+    for (unsigned i = 0; i < collector->parked->len; i++)
+        ((Parked *)g_ptr_array_index(collector->parked, i))->walk.may_be_put_off = false;
 }
 
 void collector_free(Collector *collector) {
@@ -117,27 +119,37 @@ static void finish(Collector *collector, Bucket *bucket, uint32_t identity, cons
         learn_stack_need(collector, walk, walk->sample.stack.start);
 }
 
-static bool park(Collector *collector, Bucket *bucket, uint32_t identity, const Walk *walk) {
-    const Sample *sample = &walk->sample;
+static void put_off(Collector *collector, Parked *parked) {
+    g_ptr_array_add(collector->put_off, parked);
+    collector->put_off_bytes += parked->size;
+}
+
+static bool park(Collector *collector, Bucket *bucket, uint32_t identity, Walk *walk) {
+    Sample *sample = &walk->sample;
     size_t kernel_size = sample->n_kernel_frames * sizeof(uint64_t);
-    size_t size = sizeof(Parked) + kernel_size + (sample->stack.end - sample->stack.start);
+    size_t size = sizeof(Parked) + kernel_size + walk->frames->len * sizeof(UserFrame) +
+                  (walk->has_ended ? 0 : sample->stack.end - sample->stack.start);
     if (collector->parked_bytes + size >
         (collector->settings.is_recording ? RECORDING_POOL : HISTORY_POOL))
         return false;
-    Parked *parked = g_malloc(size);
+    if (walk->has_ended)
+        sample->stack = (Stack){.start = sample->stack.start, .end = sample->stack.end};
+    else
+        walk_keep_stack(walk);
+    Parked *parked = g_malloc(sizeof(Parked) + kernel_size);
     *parked = (Parked){*walk, bucket, identity, size};
-    Sample *copy = &parked->walk.sample;
     if (kernel_size > 0)
-        memcpy(parked->bytes, sample->kernel_frames, kernel_size);
-    copy->kernel_frames = parked->bytes;
-    copy->stack = stack_copy(&sample->stack, (uint8_t *)parked->bytes + kernel_size);
+        memcpy(parked->kernel_frames, sample->kernel_frames, kernel_size);
+    parked->walk.sample.kernel_frames = parked->kernel_frames;
     space_ref(walk->space);
     collector->frames = frames_new();
     collector->parked_bytes += size;
     bucket->n_waiting++;
-    g_ptr_array_add(walk->is_put_off ? collector->put_off : collector->parked, parked);
-    parked->walk.is_put_off = false;
-    if (walk->is_put_off && (collector->put_off_bytes += size) > MOST_PUT_OFF)
+    if (walk->is_put_off)
+        put_off(collector, parked);
+    else
+        g_ptr_array_add(collector->parked, parked);
+    if (collector->put_off_bytes > MOST_PUT_OFF)
         take_up_put_off(collector);
     return true;
 }
@@ -160,7 +172,7 @@ void collector_add(Collector *collector, const Sample *sample) {
                  .process = process,
                  .space = process->space,
                  .interrupted = true,
-                 .is_put_off = !settings->is_recording,
+                 .may_be_put_off = !settings->is_recording,
                  .frames = g_array_set_size(collector->frames, 0)};
     if (!*sample->thread)
         g_strlcpy(walk.sample.thread, tracker_thread_name(tracker, process, sample->tid),
@@ -178,13 +190,18 @@ void collector_resume(Collector *collector) {
     int64_t now = clock_now(CLOCK_MONOTONIC);
     int64_t worked_at = rules_worked_at(settings->unwinder.rules);
     unsigned n_left = 0;
+    if (collector->put_off_bytes > MOST_PUT_OFF)
+        take_up_put_off(collector);
     for (unsigned i = 0; i < collector->parked->len; i++) {
         Parked *parked = g_ptr_array_index(collector->parked, i);
         int64_t closed_at = parked->bucket->closed_at;
         bool give_up = closed_at && (now - MAX(closed_at, worked_at) > BUCKET_DEADLINE ||
                                      now - closed_at > LAST_BUCKET_DEADLINE);
         if (!unwind(&settings->unwinder, &parked->walk, give_up)) {
-            g_ptr_array_index(collector->parked, n_left++) = parked;
+            if (parked->walk.is_put_off)
+                put_off(collector, parked);
+            else
+                g_ptr_array_index(collector->parked, n_left++) = parked;
             continue;
         }
         finish(collector, parked->bucket, parked->identity, &parked->walk);

@@ -35,7 +35,7 @@ struct bpf_sample {
     __u64 stack_start, stack_end;
     __u64 program, program_run, thread_pointer;
     __u32 pid, tid, uid;
-    __u32 tag;
+    __u32 tag, perf_map_size;
     __u32 n_pages, n_notes, n_kernel_frames;
     __u32 n_hidden_frames; /* So many of the innermost are left out. */
     __u16 cpu;

@@ -300,6 +300,12 @@ void bpf_capture_describe_runtime(BpfCapture *bpf, uint64_t key, const struct bp
     bpf->program->bss->knows_runtimes = true;
 }
 
+void bpf_capture_describe_perf_map(BpfCapture *bpf, const struct bpf_perf_map *map) {
+    bpf_map_update_elem(bpf_map__fd(bpf->program->maps.perf_maps),
+                        &(uint32_t){map->pid % BPF_PERF_MAPS}, map, BPF_ANY);
+    bpf->program->bss->knows_perf_maps = true;
+}
+
 void bpf_capture_set_python_epoch(BpfCapture *bpf, uint32_t epoch) {
     bpf->program->bss->python_epoch = epoch;
 }

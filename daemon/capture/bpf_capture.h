@@ -33,4 +33,5 @@ void bpf_capture_take_losses(BpfCapture *bpf, CaptureLosses *losses);
 void bpf_capture_limit_stack(BpfCapture *bpf, uint32_t pid, uint32_t size);
 void bpf_capture_describe_runtime(BpfCapture *bpf, uint64_t key, const struct bpf_runtime *runtime,
                                   bool replace);
+void bpf_capture_describe_perf_map(BpfCapture *bpf, const struct bpf_perf_map *map);
 void bpf_capture_set_python_epoch(BpfCapture *bpf, uint32_t epoch);

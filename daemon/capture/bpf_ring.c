@@ -129,6 +129,7 @@ void bpf_ring_read(BpfRing *ring, Sample *ret) {
         .tid = sample->tid,
         .uid = sample->uid,
         .cpu = sample->cpu,
+        .perf_map_size = sample->perf_map_size,
         .events = sample->events,
         .flags = (sample->flags & BPF_SAMPLE_NO_USER ? SAMPLE_NO_USER : 0) |
                  (sample->flags & BPF_SAMPLE_IN_EXEC ? SAMPLE_IN_EXEC : 0) |

@@ -175,12 +175,14 @@ static __always_inline bool copy_stack(struct bpf_sample *sample, struct task_st
 
 #include "daemon/runtime/go.bpf.h"
 #include "daemon/runtime/hotspot.bpf.h"
+#include "daemon/runtime/perf_map.bpf.h"
 #include "daemon/runtime/python.bpf.h"
 
 /* False if the ring is full. */
 static __always_inline bool copy_user_side(struct task_struct *task, const struct reader *reader) {
     struct goroutine goroutine = {0};
     find_stack(task, reader->sample);
+    reader->sample->perf_map_size = perf_map_size(task);
     const struct bpf_runtime *runtime = find_runtime(task, reader->sample);
     if (!runtime)
         return copy_stack(reader->sample, reader->other);
@@ -244,7 +246,7 @@ static __always_inline bool emit(void *context, struct task_struct *task, enum o
     sample->tag = sample->tid ^ sample->time << 22;
     sample->cpu = bpf_get_smp_processor_id();
     sample->n_pages = sample->stack_start = sample->stack_end = 0;
-    sample->n_notes = sample->program = 0;
+    sample->n_notes = sample->program = sample->perf_map_size = 0;
     sample->flags = BPF_CORE_READ_BITFIELD(task, in_execve) ? BPF_SAMPLE_IN_EXEC : 0;
     bpf_probe_read_kernel(sample->thread, sizeof(sample->thread), task->comm);
     void *frames = sample->kernel_frames;
@@ -351,6 +353,7 @@ int on_thread_exit(void *context) {
             sample->flags = BPF_SAMPLE_NO_STACK;
             sample->cgroup_id = sample->stack_start = sample->stack_end = 0;
             sample->n_pages = sample->n_kernel_frames = sample->n_hidden_frames = 0;
+            sample->n_notes = sample->program = sample->perf_map_size = 0;
             __builtin_memset(sample->registers, 0, sizeof(sample->registers));
             sample->registers[PT_REGS_PC] = tally->last_pc;
             bpf_get_current_comm(sample->thread, sizeof(sample->thread));

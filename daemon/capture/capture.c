@@ -574,6 +574,11 @@ void capture_describe_runtime(Capture *capture, uint64_t key, const struct bpf_r
         bpf_capture_describe_runtime(capture->bpf, key, runtime, replace);
 }
 
+void capture_describe_perf_map(Capture *capture, const struct bpf_perf_map *map) {
+    if (capture && capture->bpf)
+        bpf_capture_describe_perf_map(capture->bpf, map);
+}
+
 void capture_set_python_epoch(Capture *capture, uint32_t epoch) {
     if (capture && capture->bpf)
         bpf_capture_set_python_epoch(capture->bpf, epoch);

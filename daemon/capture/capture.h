@@ -95,6 +95,8 @@ void capture_limit_stack(Capture *capture, uint32_t pid, uint32_t size);
 
 /* For the BPF program: see daemon/runtime/notes_abi.h. The capture may be NULL. */
 struct bpf_runtime;
+struct bpf_perf_map;
 void capture_describe_runtime(Capture *capture, uint64_t key, const struct bpf_runtime *runtime,
                               bool replace);
+void capture_describe_perf_map(Capture *capture, const struct bpf_perf_map *map);
 void capture_set_python_epoch(Capture *capture, uint32_t epoch);

@@ -15,6 +15,15 @@ struct file {
     struct inode *f_inode;
 };
 
+struct fdtable {
+    unsigned int max_fds;
+    struct file **fd;
+};
+
+struct files_struct {
+    struct fdtable *fdt;
+};
+
 struct mm_struct {
     unsigned long start_stack;
     struct file *exe_file;
@@ -63,6 +72,7 @@ struct task_struct {
     __u64 start_time;
     const struct cred *cred;
     char comm[16];
+    struct files_struct *files;
     struct css_set *cgroups;
     struct thread_struct thread;
 };

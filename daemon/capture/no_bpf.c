@@ -62,5 +62,8 @@ void bpf_capture_describe_runtime(BpfCapture *bpf, uint64_t key, const struct bp
                                   bool replace) {
 }
 
+void bpf_capture_describe_perf_map(BpfCapture *bpf, const struct bpf_perf_map *map) {
+}
+
 void bpf_capture_set_python_epoch(BpfCapture *bpf, uint32_t epoch) {
 }

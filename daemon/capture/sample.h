@@ -33,5 +33,5 @@ typedef struct {
     /* See daemon/runtime/notes_abi.h. All 0 if the capture cannot read runtimes. */
     uint64_t program, program_run, thread_pointer;
     const struct bpf_note *const *notes;
-    uint32_t n_notes;
+    uint32_t n_notes, perf_map_size;
 } Sample;

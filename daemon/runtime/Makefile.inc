@@ -10,6 +10,7 @@ libsampler_a_SOURCES += \
 	daemon/runtime/hotspot.c daemon/runtime/hotspot.h \
 	daemon/runtime/hotspot_code.c daemon/runtime/hotspot_code.h \
 	daemon/runtime/hotspot_method.c daemon/runtime/hotspot_method.h \
+	daemon/runtime/hotspot_blob.c daemon/runtime/hotspot_blob.h \
 	daemon/runtime/hotspot_vm.c daemon/runtime/hotspot_vm.h \
 	daemon/runtime/hotspot_walk.c daemon/runtime/hotspot_walk.h \
 	daemon/runtime/hotspot_aarch64.c daemon/runtime/hotspot_x86_64.c daemon/runtime/hotspot_arch.h \

@@ -9,7 +9,7 @@
 
 enum {
     PIECE_SIZE = 64 << 10,
-    PIECES_PER_REQUEST = 64, /* Every process's stacks wait for this worker. */
+    BYTES_PER_REQUEST = 4 << 20, /* Every process's stacks wait for this worker. */
     MAX_NAME = 1024,
     MAX_KEPT_NAMES = 2048,
     N_LOOKS = 64,
@@ -169,11 +169,11 @@ static int64_t there_since(const CodeList *list, const CodeRange *range) {
     return MAX(is_dated ? (int64_t)listed : look->time, list->moved_at);
 }
 
-/* False if there is more. */
-static bool catch_up(CodeList *list) {
+/* Gives its size. */
+static uint64_t look_at(CodeList *list) {
     struct stat status;
     if (fstat(list->fd, &status) < 0)
-        return true;
+        return list->position;
     uint64_t size = MIN((uint64_t)status.st_size, UINT32_MAX);
     /* What lies past the limit would replace some of what was read. */
     if (size < list->position || size == UINT32_MAX) {
@@ -184,20 +184,21 @@ static bool catch_up(CodeList *list) {
         list->was_rewritten = true;
     }
     note_look(list, size, status.st_mtim);
+    return size;
+}
+
+static void read_until(CodeList *list, uint64_t size, uint64_t file_size) {
     char piece[PIECE_SIZE];
-    for (unsigned n = 0; list->position < size; n++) {
-        if (n == PIECES_PER_REQUEST)
-            return false;
+    while (list->position < size) {
         ssize_t got =
             pread(list->fd, piece, MIN(size - list->position, PIECE_SIZE), (off_t)list->position);
         uint64_t taken = got <= 0           ? 0
-                         : list->is_jitdump ? take_records(list, piece, got, size)
+                         : list->is_jitdump ? take_records(list, piece, got, file_size)
                                             : take_lines(list, piece, got);
         if (taken == 0)
             break;
         list->position += taken;
     }
-    return true;
 }
 
 static const char *name_at(CodeList *list, uint32_t place) {
@@ -225,53 +226,85 @@ static CodeList *find_or_open(GHashTable *lists, const Message *request, bool is
 }
 
 typedef struct {
-    const CodeRange *range;
-    int64_t seen_at, since;
+    CodeListQuestion question;
+    CodeRange range; /* Its value is 0 if there is none. */
+    int64_t since;
 } Answer;
 
 static int compare_newest_first(const void *a, const void *b) {
-    uint32_t first = (*(Answer *const *)a)->range->value,
-             second = (*(Answer *const *)b)->range->value;
+    uint32_t first = (*(Answer *const *)a)->range.value,
+             second = (*(Answer *const *)b)->range.value;
     return (first < second) - (first > second);
+}
+
+static int compare_sizes(const void *a, const void *b) {
+    uint64_t first = (*(Answer *const *)a)->question.size,
+             second = (*(Answer *const *)b)->question.size;
+    return (first > second) - (first < second);
+}
+
+static void find_range(const CodeList *list, Answer *answer) {
+    const CodeRange *range = code_ranges_find(list->ranges, answer->question.address);
+    answer->range = range ? *range : (CodeRange){0};
+}
+
+/* The index forgets what is replaced, so each is looked up when it has reached that size. */
+static void find_ranges(CodeList *list, GPtrArray *answers, uint64_t size) {
+    g_ptr_array_sort(answers, compare_sizes);
+    for (unsigned i = 0; i < answers->len; i++) {
+        Answer *answer = answers->pdata[i];
+        if (i == 0 || compare_sizes(&answers->pdata[i - 1], &answer) != 0)
+            read_until(list, MIN(answer->question.size, size), size);
+        find_range(list, answer);
+    }
+    read_until(list, size, size);
+    for (unsigned i = 0; i < answers->len; i++)
+        if (!((Answer *)answers->pdata[i])->range.value)
+            find_range(list, answers->pdata[i]);
 }
 
 /* A map has no times. But when code ran at an address that no other code has had, all that is
  * listed before it was in place. */
-static void date_answers(const CodeList *list, Answer *answers, size_t count) {
-    g_autoptr(GPtrArray) listed = g_ptr_array_sized_new(count);
+static void date_answers(const CodeList *list, GPtrArray *answers) {
     bool has_doubt = false;
-    for (Answer *answer = answers; answer < answers + count; answer++) {
-        if (!answer->range)
-            continue;
-        answer->since = there_since(list, answer->range);
-        has_doubt |= answer->since > answer->seen_at;
-        g_ptr_array_add(listed, answer);
+    for (unsigned i = 0; i < answers->len; i++) {
+        Answer *answer = answers->pdata[i];
+        answer->since = answer->range.value ? there_since(list, &answer->range) : 0;
+        has_doubt |=
+            answer->since > answer->question.seen_at && answer->question.size == CODE_LIST_WHOLE;
     }
     if (!has_doubt || list->is_jitdump || list->was_rewritten)
         return;
-    g_ptr_array_sort(listed, compare_newest_first);
+    g_ptr_array_sort(answers, compare_newest_first);
     int64_t in_place_by = INT64_MAX;
-    for (unsigned i = 0; i < listed->len; i++) {
-        Answer *answer = listed->pdata[i];
-        if (answer->range->is_successor)
+    for (unsigned i = 0; i < answers->len; i++) {
+        Answer *answer = answers->pdata[i];
+        if (answer->range.is_successor)
             answer->since = MIN(answer->since, in_place_by);
         else
-            in_place_by = MIN(in_place_by, answer->seen_at);
+            in_place_by = MIN(in_place_by, answer->question.seen_at);
     }
 }
 
-static void put_answers(CodeList *list, Cursor questions, GByteArray *out) {
-    size_t count = questions.left / sizeof(CodeListQuestion), n = 0;
+static void put_answers(CodeList *list, Cursor questions, uint64_t size, GByteArray *out) {
+    size_t count = questions.left / sizeof(CodeListQuestion);
     g_autofree Answer *answers = g_new0(Answer, count + 1);
-    for (CodeListQuestion question; cursor_read(&questions, &question);)
-        answers[n++] =
-            (Answer){code_ranges_find(list->ranges, question.address), question.seen_at, 0};
-    date_answers(list, answers, count);
+    g_autoptr(GPtrArray) in_order = g_ptr_array_sized_new(count);
+    for (Answer *answer = answers; cursor_read(&questions, &answer->question); answer++)
+        g_ptr_array_add(in_order, answer);
+    find_ranges(list, in_order, size);
+    date_answers(list, in_order);
+    if (g_hash_table_size(list->names) > MAX_KEPT_NAMES)
+        g_hash_table_remove_all(list->names);
+    g_autoptr(GHashTable) sent = g_hash_table_new(NULL, NULL);
     for (const Answer *answer = answers; answer < answers + count; answer++) {
-        if (g_hash_table_size(list->names) > MAX_KEPT_NAMES)
-            g_hash_table_remove_all(list->names);
-        const char *name = answer->range ? name_at(list, answer->range->value) : "";
-        g_byte_array_append(out, (const void *)&answer->since, sizeof(answer->since));
+        CodeListAnswer head = {answer->since, answer->range.value,
+                               !list->was_rewritten && (answer->question.size <= size ||
+                                                        answer->question.size == CODE_LIST_WHOLE)};
+        g_byte_array_append(out, (const void *)&head, sizeof(head));
+        if (!head.place || !g_hash_table_add(sent, GUINT_TO_POINTER(head.place)))
+            continue;
+        const char *name = name_at(list, head.place);
         g_byte_array_append(out, (const void *)name, strlen(name) + 1);
     }
 }
@@ -281,16 +314,22 @@ void code_lists_answer(GHashTable *lists, const Message *request, GByteArray *ou
     CodeListRequest head = {0};
     cursor_read(&body, &head);
     CodeList *list = find_or_open(lists, request, head.is_jitdump);
-    CodeListReply reply = {.state = !list            ? CODE_LIST_UNKNOWN
-                                    : catch_up(list) ? CODE_LIST_READ
-                                                     : CODE_LIST_BEHIND};
+    CodeListReply reply = {.state = list ? CODE_LIST_READ : CODE_LIST_UNKNOWN};
+    g_byte_array_set_size(out, sizeof(reply));
+    if (list) {
+        uint64_t size = look_at(list), from = list->position;
+        if (size > from + BYTES_PER_REQUEST)
+            read_until(list, from + BYTES_PER_REQUEST, size);
+        if (list->position > from)
+            reply.state = CODE_LIST_BEHIND;
+        else
+            put_answers(list, body, size, out);
+    }
     if (list && list->is_jitdump) {
         reply.seems_buffered =
             list->position < list->looks[0].size || list->position % BLOCK_SIZE == 0;
         if (!list->has_own_clock && list->newest_record <= (uint64_t)list->looked_at)
             reply.newest_record = (int64_t)list->newest_record;
     }
-    g_byte_array_append(out, (const void *)&reply, sizeof(reply));
-    if (reply.state == CODE_LIST_READ)
-        put_answers(list, body, out);
+    memcpy(out->data, &reply, sizeof(reply));
 }

@@ -10,8 +10,8 @@
 
 /* The body of RULES_NAME_CODE is this, then CodeListQuestions; the first request for a list has
  * its descriptor. The reply is a CodeListReply, and if its state is CODE_LIST_READ, for each
- * address an int64_t, the time from which it has surely had its name, and that name, NUL-terminated
- * and empty if there is none. Times are those of samples. */
+ * question a CodeListAnswer. The first answer with each place is followed by its name, which ends
+ * with a NUL. Times are those of samples. */
 typedef struct {
     uint64_t is_jitdump;
 } CodeListRequest;
@@ -19,7 +19,15 @@ typedef struct {
 typedef struct {
     uint64_t address;
     int64_t seen_at; /* The time of a sample that has it. */
+    uint64_t size;   /* Of the file at the last such sample, or CODE_LIST_WHOLE. */
 } CodeListQuestion;
+#define CODE_LIST_WHOLE UINT32_MAX
+
+typedef struct {
+    int64_t since;     /* From then on, the address has surely had its name. */
+    uint32_t place;    /* Of that name in the file; 0 if there is none. */
+    uint32_t is_sized; /* So too for a sample at which the file was longer than `place`. */
+} CodeListAnswer;
 
 typedef enum {
     CODE_LIST_READ,

@@ -8,7 +8,8 @@
 #include "common/error.h"
 #include "common/fd.h"
 
-enum { NOBODY = 65534 };
+/* A runtime opens its map as it starts, so that is among its first descriptors. */
+enum { NOBODY = 65534, MAX_DESCRIPTORS = 256 };
 /* File times come from a coarser clock. */
 #define TIME_SLACK (20 * MILLISECOND)
 
@@ -52,4 +53,22 @@ int code_list_open(const CodeListOwner *owner, bool *ret_is_jitdump) {
     int fd = open_own(owner, &viewpoint, path, 0);
     *ret_is_jitdump = fd < 0 && owner->dump_path;
     return *ret_is_jitdump ? open_own(owner, &viewpoint, owner->dump_path, owner->dump_inode) : fd;
+}
+
+struct bpf_perf_map code_list_find_writer(const CodeListOwner *owner, int fd) {
+    g_autofree char *path = g_strdup_printf("/proc/%" PRIu32 "/fd", owner->tid);
+    g_autoptr(GDir) descriptors = g_dir_open(path, 0, NULL);
+    struct stat ours;
+    const char *name;
+    for (unsigned n = 0;
+         descriptors && n < MAX_DESCRIPTORS && (name = g_dir_read_name(descriptors)); n++) {
+        g_autofree char *link = g_build_filename(path, name, NULL);
+        g_autofree char *target = g_file_read_link(link, NULL);
+        struct stat theirs;
+        /* By its name first, since any other may be on a stalled mount. */
+        if (target && g_str_has_suffix(target, ".map") && stat(link, &theirs) == 0 &&
+            fstat(fd, &ours) == 0 && theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino)
+            return (struct bpf_perf_map){owner->pid, g_ascii_strtoull(name, NULL, 10), ours.st_ino};
+    }
+    return (struct bpf_perf_map){0};
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/process/file_open.h"
+#include "daemon/runtime/notes_abi.h"
 
 typedef struct {
     uint32_t pid, tid;
@@ -14,3 +15,6 @@ typedef struct {
 
 /* A readable descriptor of a regular file that is the process's own, or a negative errno. */
 int code_list_open(const CodeListOwner *owner, bool *ret_is_jitdump);
+
+/* The process's own descriptor of the perf map that `fd` reads. Its PID is 0 if there is none. */
+struct bpf_perf_map code_list_find_writer(const CodeListOwner *owner, int fd);

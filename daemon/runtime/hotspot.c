@@ -6,7 +6,13 @@
 
 #include "daemon/runtime/hotspot_walk.h"
 
-enum { CACHE_OF_ALL = 4 << 20, LEAST_CACHE = 256 << 10, SETTLING_RUNS = 64, N_LIBRARIES = 4 };
+enum {
+    CACHE_OF_ALL = 4 << 20,
+    LEAST_CACHE = 256 << 10,
+    SETTLING_RUNS = 64,
+    N_LIBRARIES = 4,
+    USUAL_DEPTH = 64
+};
 /* How long after its last sample a VM that needed promptness still gets it. */
 #define SETTLING_TIME (2 * SECOND)
 /* What is unread when a VM ends stays unnamed, and that is much of a life shorter than this. */
@@ -15,7 +21,7 @@ enum { CACHE_OF_ALL = 4 << 20, LEAST_CACHE = 256 << 10, SETTLING_RUNS = 64, N_LI
 typedef struct {
     HotspotRun run;
     bool is_done, is_in_code_cache;
-    uint8_t bytes[]; /* Of the stack. */
+    uint8_t *stack_bytes; /* Shared with the walk. */
 } Request;
 
 /* One user's copy of libjvm.so. What a VM's memory says of it holds for no other user. */
@@ -38,7 +44,7 @@ typedef struct {
     GAsyncQueue *waiting; /* A job takes these for as long as they come. */
     int64_t busy_since;   /* 0 while there is no job. */
     int refusal;          /* Why the VM will never be read, once the loop knows. */
-    bool has_exited;
+    bool has_exited, is_listed;
 
     /* The job's, while there is one. */
     GPtrArray *batch;
@@ -55,6 +61,7 @@ static struct {
     unsigned n_since_need;
     bool is_urgent;
     int64_t changed_at;
+    GSList *asking;                 /* Those with new requests. */
     Library libraries[N_LIBRARIES]; /* The latest first. */
 } all_jvms;
 
@@ -72,24 +79,27 @@ static void note_run(bool needs_promptness) {
 }
 
 static void request_clear(void *data) {
-    g_ptr_array_unref(((Request *)data)->run.frames);
+    Request *request = data;
+    g_ptr_array_unref(request->run.frames);
+    g_rc_box_release(request->stack_bytes);
 }
 
 static void request_unref(void *request) {
     g_rc_box_release_full(request, request_clear);
 }
 
-static Request *request_new(const Walk *walk) {
+static Request *request_new(Walk *walk) {
     const Sample *sample = &walk->sample;
-    Request *request = g_rc_box_alloc(sizeof(Request) + (sample->stack.end - sample->stack.start));
+    Request *request = g_rc_box_new(Request);
     *request = (Request){
         .run = {.time = sample->time,
                 .interrupted = walk->interrupted,
                 .noted = walk->frames->len == 0 ? walk->java_code : (struct java_code){0},
                 .max_frames = CHUNK_MAX_DEPTH - walk->frames->len,
                 .registers = sample->registers,
-                .frames = g_ptr_array_new_with_free_func((GDestroyNotify)named_frame_unref)}};
-    request->run.stack = stack_copy(&sample->stack, request->bytes);
+                .frames = g_ptr_array_new_full(USUAL_DEPTH, (GDestroyNotify)named_frame_unref)}};
+    request->stack_bytes = g_rc_box_acquire(walk_keep_stack(walk));
+    request->run.stack = sample->stack;
     return request;
 }
 
@@ -189,6 +199,17 @@ static void start_job(Jvm *jvm) {
     jobs_submit(jvm->unwinder->jobs, walk_batch, on_batch_walked, g_rc_box_acquire(jvm));
 }
 
+static void start_listed(void *data) {
+    Jvm *jvm = data;
+    jvm->is_listed = false;
+    start_job(jvm);
+    jvm_unref(jvm);
+}
+
+void hotspot_start_jobs(void) {
+    g_slist_free_full(g_steal_pointer(&all_jvms.asking), start_listed);
+}
+
 static RuntimeStep cut(Walk *walk, const char *image, StackEnd end) {
     walk_add_named(walk, named_frame_new(IMAGE_JIT, image, NULL, 0));
     walk->end = end;
@@ -234,7 +255,9 @@ static RuntimeStep step(void *state, Walk *walk, bool give_up) {
             g_hash_table_insert(jvm->requests, walk->frames, request);
             g_async_queue_push(jvm->waiting, g_rc_box_acquire(request));
             jvm->has_exited = walk->process->exited != 0;
-            start_job(jvm);
+            if (!jvm->is_listed)
+                all_jvms.asking = g_slist_prepend(all_jvms.asking, g_rc_box_acquire(jvm));
+            jvm->is_listed = true;
         }
         return RUNTIME_WAIT;
     }

@@ -11,3 +11,6 @@ extern const Runtime hotspot_runtime;
 /* True while some VM is young, or leaves frames in doubt, so that samples should be taken
  * in every HOTSPOT_TICK. */
 bool hotspot_is_changing(int64_t now);
+
+/* To be called once the waiting samples have been gone through, so that one job serves them all. */
+void hotspot_start_jobs(void);

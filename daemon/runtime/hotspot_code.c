@@ -1,26 +1,29 @@
 #include "daemon/runtime/hotspot_code.h"
 
+#include "common/table.h"
+
 enum {
-    MAP_WINDOW = 256,
-    MAX_MAP_HOPS = 4096,
-    MAX_BLOB_SIZE = 64 << 20,
-    MAX_FRAME_WORDS = 1 << 17,
-    MAX_INLINING = 128,
-    POINTS_WINDOW = 4096,
-    SCOPE_WINDOW = 512,
-    SCOPE_HEAD = 15, /* Three numbers. */
     ENTRY_OVERHEAD = 64,
     N_MARKS = 16,
     MAX_BYTES = 16 << 20, /* Within a batch, which cannot forget. Past it, new code is unnamed. */
 };
 #define MARK_INTERVAL (100 * MILLISECOND)
+/* What is read so soon after a survey is taken to have been so at the survey. */
+#define SURVEY_HOLDS (10 * MILLISECOND)
 /* A VM that has not unloaded a class for this long is taken not to do so as it ends. */
 #define LONG_QUIET (10 * SECOND)
 
 typedef struct {
     HotspotBlob blob;
-    GHashTable *sites; /* Frames, by the offset of their point. */
+    bool is_retired;
 } Entry;
+
+/* A point of a blob. A return address leads straight to one, with no search among the blobs. */
+typedef struct {
+    uint64_t pc;
+    Entry *entry;
+    NamedFrame *frame;
+} Site;
 
 /* By that time, the VM had compiled a method and loaded a class with those IDs. */
 typedef struct {
@@ -33,14 +36,16 @@ struct HotspotCode {
     HotspotVm *vm;
     GTree *blobs;        /* Of Entry; they do not overlap. */
     GHashTable *methods; /* By address. */
-    GPtrArray *retired;  /* Entries that this batch may still refer to. */
+    Table sites;
+    GPtrArray *retired, *frames; /* What sites may still refer to. */
     size_t bytes;
     int64_t now, sample_time;
     Mark highest, marks[N_MARKS]; /* Newest first. */
-    Word n_unloaded, nmethod_name_at;
+    Word n_unloaded;
     int64_t quiet_since; /* No class has been unloaded since then. */
     HotspotSurvey survey;
-    int64_t same_classes_since, same_code_since; /* What was checked since then still holds. */
+    /* What was checked since then still holds. */
+    int64_t same_classes_since, same_code_since, same_stubs_since;
 };
 
 static NamedCall call_of(const HotspotVm *vm, const HotspotMethod *method, int32_t index) {
@@ -63,7 +68,6 @@ static NamedFrame *frame_of_stub(const char *name) {
 static void entry_free(void *data) {
     Entry *entry = data;
     named_frame_unref(entry->blob.whole);
-    g_clear_pointer(&entry->sites, g_hash_table_unref);
     g_free(entry);
 }
 
@@ -75,10 +79,13 @@ static int compare_ranges(const void *a, const void *b, void *unused) {
 
 HotspotCode *hotspot_code_new(HotspotVm *vm) {
     HotspotCode *code = g_new(HotspotCode, 1);
-    *code = (HotspotCode){.vm = vm,
-                          .blobs = g_tree_new_full(compare_ranges, NULL, NULL, entry_free),
-                          .methods = g_hash_table_new_full(NULL, NULL, NULL, g_free),
-                          .retired = g_ptr_array_new_with_free_func(entry_free)};
+    *code =
+        (HotspotCode){.vm = vm,
+                      .blobs = g_tree_new_full(compare_ranges, NULL, NULL, entry_free),
+                      .methods = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+                      .sites = TABLE_OF(Site, entry),
+                      .frames = g_ptr_array_new_with_free_func((GDestroyNotify)named_frame_unref),
+                      .retired = g_ptr_array_new_with_free_func(entry_free)};
     return code;
 }
 
@@ -87,7 +94,9 @@ void hotspot_code_free(HotspotCode *code) {
         return;
     g_tree_unref(code->blobs);
     g_hash_table_unref(code->methods);
+    table_clear(&code->sites);
     g_ptr_array_unref(code->retired);
+    g_ptr_array_unref(code->frames);
     g_free(code);
 }
 
@@ -118,6 +127,8 @@ static void survey(HotspotCode *code) {
         code->same_classes_since = now->classes ? code->now : INT64_MAX;
     if (!now->code || now->code != before.code)
         code->same_code_since = now->code ? code->now : INT64_MAX;
+    if (!now->stubs || now->stubs != before.stubs)
+        code->same_stubs_since = now->stubs ? code->now : INT64_MAX;
 }
 
 static void note_ids(HotspotCode *code, uint32_t compile_id, uint64_t class_id) {
@@ -128,10 +139,12 @@ static void note_ids(HotspotCode *code, uint32_t compile_id, uint64_t class_id) 
 }
 
 void hotspot_code_begin(HotspotCode *code, int64_t now, size_t max_bytes) {
-    g_ptr_array_set_size(code->retired, 0);
     if (code->bytes > max_bytes && !code->vm->failure) {
         g_tree_remove_all(code->blobs);
         g_hash_table_remove_all(code->methods);
+        table_clear(&code->sites);
+        g_ptr_array_set_size(code->retired, 0);
+        g_ptr_array_set_size(code->frames, 0);
         code->bytes = 0;
     }
     if (code->highest.time > code->marks[0].time && now - code->marks[0].time >= MARK_INTERVAL) {
@@ -162,8 +175,10 @@ static bool is_quiet(const HotspotCode *code) {
 
 Presence hotspot_blob_presence(const HotspotCode *code, const HotspotBlob *blob) {
     int64_t time = code->sample_time;
-    if (time <= blob->checked_at &&
-        (time >= blob->found_at || (!blob->is_successor && is_old(code, blob, time))))
+    bool nothing_was_freed =
+        blob->method && time >= code->same_code_since && blob->found_at < code->now + SURVEY_HOLDS;
+    if (time <= blob->checked_at && (time >= blob->found_at || nothing_was_freed ||
+                                     (!blob->is_successor && is_old(code, blob, time))))
         return WAS_THERE;
     if (time < blob->found_at && blob->is_successor)
         return IN_DOUBT;
@@ -235,209 +250,68 @@ const HotspotMethod *hotspot_code_method(HotspotCode *code, Word address) {
     return method;
 }
 
-static Word find_block(HotspotVm *vm, Word address) {
-    const HotspotHeap *heap = hotspot_heap_at(vm, address);
-    if (!heap)
-        return 0;
-    uint8_t window[MAP_WINDOW];
-    Word segment = (address - heap->start) >> heap->shift, first = segment + 1;
-    for (unsigned hops = 0; hops < MAX_MAP_HOPS; hops++) {
-        if (segment < first) {
-            first = segment - MIN(segment, MAP_WINDOW - 1);
-            if (!hotspot_read(vm, heap->map + first, window, segment - first + 1))
-                return 0;
-        }
-        uint8_t back = window[segment - first];
-        if (back == 0)
-            return heap->start + (segment << heap->shift);
-        if (back == HOTSPOT_MAP_FREE || back > segment)
-            return 0;
-        segment -= back;
-    }
-    return 0;
-}
-
-static BlobKind kind_of_blob(const char *name) {
-    static const char *const dispatchers[] = {"vtable chunks", "I2C/C2I adapters",
-                                              "MethodHandles adapters", "InlineCacheBuffer", NULL};
-    if (strcmp(name, "nmethod") == 0)
-        return BLOB_JAVA;
-    if (strcmp(name, "native nmethod") == 0)
-        return BLOB_NATIVE_WRAPPER;
-    if (g_str_has_prefix(name, "slow_subtype_check"))
-        return BLOB_SUBTYPE_CHECK;
-    return g_strv_contains(dispatchers, name) ? BLOB_DISPATCH : BLOB_STUB;
-}
-
-static void decode_nmethod(const HotspotLayout *layout, const uint8_t *header, HotspotBlob *blob) {
-    blob->method = hotspot_field(header, layout->nmethod_method, sizeof(Word));
-    blob->entry = hotspot_field(header, layout->nmethod_entry, sizeof(Word));
-    blob->compile_id = (uint32_t)hotspot_field(header, layout->nmethod_id, 4);
-    if (blob->kind != BLOB_JAVA)
-        return;
-    blob->deopt[0] = hotspot_field(header, layout->nmethod_deopt, sizeof(Word));
-    blob->deopt[1] = hotspot_field(header, layout->nmethod_deopt_mh, sizeof(Word));
-    blob->original_pc = hotspot_field(header, layout->nmethod_original_pc, 4);
-    blob->scopes = hotspot_field(header, layout->nmethod_scopes, sizeof(Word));
-    blob->metadata = blob->start + hotspot_field(header, layout->nmethod_metadata, 4);
-    blob->points = blob->start + hotspot_field(header, layout->nmethod_points, 4);
-    blob->points_end = blob->start + hotspot_field(header, layout->nmethod_points_end, 4);
-}
-
-/* The header of the block and that of the blob in it. */
-typedef uint8_t Headers[2 * HOTSPOT_MAX_HEADER];
-
-static const uint8_t *read_header(HotspotVm *vm, Word start, Headers bytes) {
-    const HotspotLayout *layout = &vm->layout;
-    /* A short stub may end where the heap's memory does, so a part of this is enough. */
-    memset(bytes, 0, sizeof(Headers));
-    hotspot_read(vm, start - layout->block_size, bytes, layout->block_size + layout->nmethod_size);
-    return bytes[layout->block_used] ? bytes + layout->block_size : NULL;
-}
-
-static bool is_current(HotspotVm *vm, const HotspotBlob *blob) {
-    const HotspotLayout *layout = &vm->layout;
-    Headers bytes;
-    const uint8_t *header = read_header(vm, blob->start, bytes);
-    return header && hotspot_field(header, layout->blob_name, sizeof(Word)) == blob->name_at &&
-           hotspot_field(header, layout->blob_length, 4) == blob->end - blob->start &&
-           (!blob->method || hotspot_field(header, layout->nmethod_id, 4) == blob->compile_id);
-}
-
-static bool read_blob(HotspotCode *code, Word address, HotspotBlob *ret) {
-    HotspotVm *vm = code->vm;
-    const HotspotLayout *layout = &vm->layout;
-    Word block = find_block(vm, address), start = block + layout->block_size;
-    Headers bytes;
-    const uint8_t *header = block ? read_header(vm, start, bytes) : NULL;
-    if (!header)
-        return false;
-    int32_t frame_complete = (int32_t)hotspot_field(header, layout->blob_frame_complete, 4);
-    Word frame_words = hotspot_field(header, layout->blob_frame_words, 4);
-    HotspotBlob blob = {.start = start,
-                        .end = start + hotspot_field(header, layout->blob_length, 4),
-                        .name_at = hotspot_field(header, layout->blob_name, sizeof(Word)),
-                        .code = hotspot_field(header, layout->blob_code, sizeof(Word)),
-                        .code_end = hotspot_field(header, layout->blob_code_end, sizeof(Word)),
-                        .frame_size =
-                            frame_words < MAX_FRAME_WORDS ? frame_words * sizeof(Word) : 0,
-                        .found_at = clock_now(CLOCK_MONOTONIC),
-                        .checked_at = code->now};
-    blob.frame_start = blob.code + (Word)MAX(frame_complete, 0);
-    char name[64] = "nmethod";
-    if (address < start || address >= blob.end || blob.end - start > MAX_BLOB_SIZE ||
-        blob.code < start || blob.code_end > blob.end ||
-        ((!blob.name_at || blob.name_at != code->nmethod_name_at) &&
-         !hotspot_read_text(vm, blob.name_at, name, sizeof(name))))
-        return false;
-    blob.kind = kind_of_blob(name);
-    if (blob.kind == BLOB_JAVA)
-        code->nmethod_name_at = blob.name_at;
-    if (blob.kind == BLOB_JAVA || blob.kind == BLOB_NATIVE_WRAPPER) {
-        decode_nmethod(layout, header, &blob);
-        /* With no method, it has been retired, and its class may be gone. */
-        if (!blob.method || blob.points > blob.points_end || blob.points_end > blob.end)
-            return false;
-        look_for_unloading(code);
-    } else {
-        blob.whole = frame_of_stub(name);
-    }
-    *ret = blob;
-    return true;
-}
-
 static void retire(HotspotCode *code, Entry *entry) {
+    entry->is_retired = true;
     g_tree_steal(code->blobs, entry);
     g_ptr_array_add(code->retired, entry);
 }
 
-const HotspotBlob *hotspot_code_blob(HotspotCode *code, Word address) {
-    Entry *known = g_tree_lookup(code->blobs, &(HotspotBlob){.start = address, .end = address + 1});
-    if (known && known->blob.checked_at >= code->sample_time)
-        return &known->blob;
-    if (known &&
-        (known->blob.checked_at >= code->same_code_since || is_current(code->vm, &known->blob))) {
-        known->blob.checked_at = code->now;
-        return &known->blob;
-    }
-    if (code->vm->failure)
-        return known ? &known->blob : NULL;
+static const Site *site_at(const HotspotCode *code, Word pc) {
+    uint32_t row = table_find(&code->sites, &(uint64_t){pc});
+    const Site *site = row == TABLE_NONE ? NULL : table_at(&code->sites, Site, row);
+    return site && !site->entry->is_retired ? site : NULL;
+}
+
+static const HotspotBlob *add_blob(HotspotCode *code, Word address) {
     HotspotBlob blob;
-    if (code->bytes > MAX_BYTES || !read_blob(code, address, &blob))
+    char name[HOTSPOT_BLOB_NAME_SIZE];
+    Word n_unloaded = UINTPTR_MAX;
+    if (code->bytes > MAX_BYTES || !hotspot_blob_read(code->vm, address, &blob, name, &n_unloaded))
         return NULL;
+    if (blob.method)
+        note_unloading(code, n_unloaded);
+    else
+        blob.whole = frame_of_stub(name);
+    blob.found_at = clock_now(CLOCK_MONOTONIC);
+    blob.checked_at = code->now;
     for (Entry *old; (old = g_tree_lookup(code->blobs, &blob)); retire(code, old))
         blob.is_successor |= old->blob.checked_at > code->sample_time - SECOND;
     note_ids(code, blob.compile_id, 0);
     code->bytes += sizeof(Entry) + 2 * ENTRY_OVERHEAD;
-    Entry *entry = g_memdup2(&(Entry){blob, NULL}, sizeof(Entry));
+    Entry *entry = g_memdup2(&(Entry){blob, false}, sizeof(Entry));
     g_tree_insert(code->blobs, entry, entry);
     return &entry->blob;
 }
 
-typedef struct {
-    int32_t pc;     /* From the start of the code. It describes the instructions before it. */
-    uint32_t scope; /* 0 for none. */
-} Point;
-
-/* The first point at `pc` or after it. They are sorted, and read a window at a time. */
-static bool find_point(HotspotVm *vm, const HotspotBlob *blob, int32_t pc, Point *ret) {
-    const HotspotLayout *layout = &vm->layout;
-    size_t size = layout->point_size, low = 0, high = (blob->points_end - blob->points) / size;
-    bool found = false;
-    while (low < high) {
-        uint8_t window[POINTS_WINDOW];
-        size_t count = MIN(high - low, sizeof(window) / size), first = (low + high - count) / 2, i;
-        if (!hotspot_read(vm, blob->points + first * size, window, count * size))
-            return false;
-        for (i = 0; i < count; i++) {
-            Point point = {(int32_t)hotspot_field(window, i * size + layout->point_pc, 4),
-                           (uint32_t)hotspot_field(window, i * size + layout->point_scope, 4)};
-            if (point.pc >= pc) {
-                *ret = point;
-                found = true;
-                break;
-            }
-        }
-        if (i == count)
-            low = first + count;
-        else if (i == 0)
-            high = first;
-        else
-            break;
+const HotspotBlob *hotspot_code_blob(HotspotCode *code, Word address) {
+    const Site *site = site_at(code, address);
+    Entry *known =
+        site ? site->entry
+             : g_tree_lookup(code->blobs, &(HotspotBlob){.start = address, .end = address + 1});
+    HotspotBlob *blob = known ? &known->blob : NULL;
+    if (blob && blob->checked_at >= code->sample_time)
+        return blob;
+    if (blob &&
+        (blob->checked_at >= (blob->method ? code->same_code_since : code->same_stubs_since) ||
+         hotspot_blob_is_current(code->vm, blob))) {
+        blob->checked_at = code->now;
+        return blob;
     }
-    return found;
+    return code->vm->failure ? blob : add_blob(code, address);
 }
 
-/* A scope starts with the place of its caller's scope, which is earlier, the number of its method
- * in the blob's metadata, and its bytecode index plus one. */
-static NamedFrame *read_scopes(HotspotCode *code, const HotspotBlob *blob, uint32_t place) {
-    HotspotVm *vm = code->vm;
-    uint32_t numbers[MAX_INLINING], indexes[MAX_INLINING], first = UINT32_MAX;
-    uint8_t window[SCOPE_WINDOW + SCOPE_HEAD];
-    unsigned count = 0;
-    for (uint32_t caller; place != 0; place = caller, count++) {
-        if (count == 0 || place < first) {
-            first = place - MIN(place, SCOPE_WINDOW);
-            if (!hotspot_read(vm, blob->scopes + first, window, place - first + SCOPE_HEAD))
-                return NULL;
-        }
-        Cursor cursor = {window + (place - first), SCOPE_HEAD};
-        if (count == MAX_INLINING || !hotspot_take_number(vm, &cursor, &caller) ||
-            !hotspot_take_number(vm, &cursor, &numbers[count]) ||
-            !hotspot_take_number(vm, &cursor, &indexes[count]) || caller >= place)
-            return NULL;
-    }
-    NamedCall calls[MAX_INLINING];
+static NamedFrame *name_point(HotspotCode *code, HotspotRecords *records, HotspotPoint point) {
+    HotspotScope scopes[HOTSPOT_MAX_INLINING];
+    NamedCall calls[HOTSPOT_MAX_INLINING];
+    unsigned count = hotspot_read_scopes(records, point, scopes);
     for (unsigned i = 0; i < count; i++) {
-        Word slot = blob->metadata + ((Word)numbers[count - 1 - i] - 1) * sizeof(Word);
-        const HotspotMethod *method = hotspot_code_method(
-            code, i == 0 ? blob->method : hotspot_read_number(vm, slot, sizeof(Word)));
+        HotspotScope scope = scopes[count - 1 - i];
+        const HotspotMethod *method = hotspot_code_method(code, scope.method);
         if (!method || !hotspot_method_was_there(code, method))
             return NULL;
-        calls[i] = call_of(vm, method, (int32_t)(indexes[count - 1 - i] - 1));
+        calls[i] = call_of(code->vm, method, scope.index);
     }
-    /* Other code may have taken its place during those reads. */
-    return is_current(vm, blob) ? named_frame_new(IMAGE_JIT, HOTSPOT_IMAGE, calls, count) : NULL;
+    return count ? named_frame_new(IMAGE_JIT, HOTSPOT_IMAGE, calls, count) : NULL;
 }
 
 /* Code may outlive its class, and then points to whatever has taken its methods' memory. */
@@ -451,30 +325,29 @@ NamedFrame *hotspot_code_whole(HotspotCode *code, const HotspotBlob *blob) {
 }
 
 HotspotSite hotspot_code_site(HotspotCode *code, const HotspotBlob *blob, Word pc, bool is_return) {
-    Entry *entry = (Entry *)blob;
     HotspotSite plain = {hotspot_code_whole(code, blob), false};
     if (blob->kind != BLOB_JAVA || pc < blob->frame_start)
         return plain;
-    int32_t offset = (int32_t)(pc - blob->code) + !is_return;
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    NamedFrame *frame =
-        entry->sites ? g_hash_table_lookup(entry->sites, GINT_TO_POINTER(offset)) : NULL;
-    if (frame)
-        return (HotspotSite){frame, is_return};
+    pc += !is_return;
+    const Site *site = site_at(code, pc);
+    if (site && &site->entry->blob == blob)
+        return (HotspotSite){site->frame, is_return};
 
-    Point point;
-    if (!find_point(code->vm, blob, offset, &point) || point.scope == 0)
+    HotspotRecords records;
+    HotspotPoint point;
+    if (!hotspot_find_point(code->vm, blob, pc, &records, &point) || point.scope == 0 ||
+        point.pc >= blob->end)
         return plain;
-    if (!entry->sites) {
-        entry->sites = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)named_frame_unref);
-        code->bytes += 4 * ENTRY_OVERHEAD;
-    }
-    void *key = GINT_TO_POINTER(point.pc); /* NOLINT(performance-no-int-to-ptr) */
-    if (!(frame = g_hash_table_lookup(entry->sites, key))) {
-        if (code->bytes > MAX_BYTES || !(frame = read_scopes(code, blob, point.scope)))
+    site = site_at(code, point.pc);
+    NamedFrame *frame = site && &site->entry->blob == blob ? site->frame : NULL;
+    if (!frame) {
+        if (code->bytes > MAX_BYTES || !(frame = name_point(code, &records, point)))
             return plain;
-        code->bytes += named_frame_bytes(frame) + ENTRY_OVERHEAD;
-        g_hash_table_insert(entry->sites, key, frame);
+        code->bytes += named_frame_bytes(frame) + 2 * ENTRY_OVERHEAD;
+        g_ptr_array_add(code->frames, frame);
+        Site row = {point.pc, (Entry *)blob, frame};
+        uint32_t number = table_intern(&code->sites, &row);
+        *table_at(&code->sites, Site, number) = row;
     }
-    return (HotspotSite){frame, is_return && point.pc == offset};
+    return (HotspotSite){frame, is_return && point.pc == pc};
 }

@@ -2,40 +2,19 @@
  *
  * The VM reuses the memory of retired code and of unloaded classes. So whatever is remembered is
  * checked after the sample that uses it was taken: compiled code by its compile ID, and a method by
- * its class's ID. Neither is ever reused. A VM that has loaded or compiled nothing needs no such
- * checks. What is first seen after the sample needs other evidence.
+ * its class's ID. Neither is ever reused. A VM that has loaded no class and freed no code needs no
+ * such checks. What is first seen after the sample needs other evidence.
  */
 #pragma once
 
 #include "common/clock.h"
+#include "daemon/runtime/hotspot_blob.h"
 #include "daemon/runtime/hotspot_method.h"
-#include "daemon/runtime/named_frame.h"
 
 /* Unless its class is unloaded, running code takes longer than this to give way to other code. */
 #define HOTSPOT_REUSE_TIME (200 * MILLISECOND)
 
 #define HOTSPOT_IMAGE "[java]"
-
-typedef enum {
-    BLOB_JAVA,
-    BLOB_NATIVE_WRAPPER,
-    BLOB_STUB,
-    BLOB_SUBTYPE_CHECK, /* A stub whose caller pushes two arguments. */
-    BLOB_DISPATCH,      /* Jumps on to a method, and has no frame. */
-} BlobKind;
-
-typedef struct {
-    Word start, end;
-    BlobKind kind;
-    Word name_at, code, code_end, frame_start, frame_size;
-    Word method, entry, deopt[2], original_pc; /* From here on, only for a method's code. */
-    Word points, points_end, scopes, metadata;
-    uint32_t compile_id;
-
-    int64_t found_at, checked_at;
-    bool is_successor; /* Other code had this place shortly before it was found. */
-    NamedFrame *whole;
-} HotspotBlob;
 
 /* An address in a blob. */
 typedef struct {

@@ -72,14 +72,16 @@ typedef struct {
     GArray *codelets; /* By address. NULL until the VM has started. */
     Word call_stub_return;
     Word unloaded_at, loaded_at, compiled_at; /* Of counts; 0 with -XX:-UsePerfData. */
+    Word nmethod_name_at;                     /* The text that all compiled methods share. */
     uint64_t n_surveys;
 } HotspotVm;
 
-/* While `classes` stays the same, no method has taken another's memory, and while `code` does, no
- * compiled code has. Each is 0 if the VM does not tell. */
+/* While `classes` stays the same, no method has taken another's memory. While `code` does, no
+ * method's code has been freed, and while `stubs` does, no other code has given way. Each is 0 if
+ * the VM does not tell. */
 typedef struct {
     Word n_unloaded;
-    uint64_t classes, code;
+    uint64_t classes, code, stubs;
 } HotspotSurvey;
 
 /* -EAGAIN while the VM is starting. -ENOTSUP if it is of an unknown kind: `version` is then set, if

@@ -59,6 +59,13 @@ struct bpf_runtime {
     };
 };
 
+/* The descriptor through which a process writes its perf map. Kept at its PID modulo the count. */
+enum { BPF_PERF_MAPS = 1024 };
+struct bpf_perf_map {
+    __u32 pid, fd;
+    __u64 inode;
+};
+
 enum {
     NOTE_PYTHON_FRAMES,
     NOTE_PYTHON_FUNCTION,

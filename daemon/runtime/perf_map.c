@@ -10,20 +10,22 @@
 
 #define FIRST_RETRY (50 * MILLISECOND)
 #define LAST_RETRY (10 * SECOND)
+#define LONGEST_HOLD (100 * MILLISECOND)
 enum { MAX_ADDRESSES = 16384 }; /* In one request. */
 
 typedef enum { LIST_ABSENT, LIST_OPENING, LIST_OPEN } ListState;
 typedef enum { COMPILER_OTHER, COMPILER_NODE, COMPILER_DOTNET } Compiler;
 
 typedef struct {
-    uint64_t address;
-    NamedFrame *frame;
-    int64_t seen_at, since;
+    CodeListQuestion question;
+    NamedFrame *frame; /* Its batch's. */
+    CodeListAnswer answer;
 } Named;
 
 typedef struct {
-    Table addresses; /* Of Named. */
-    int64_t asked_at;
+    Table addresses;        /* Of Named. */
+    GHashTable *frames;     /* By the places of their names. */
+    uint32_t number;        /* 0 while it is empty. */
     int64_t complete_until; /* Code that is newer may not have been listed yet. */
 } Batch;
 
@@ -37,6 +39,10 @@ typedef struct {
     int fd; /* Until the worker gets it. */
     bool is_jitdump, is_listed;
     Compiler compiler;
+    struct bpf_perf_map writer; /* Its PID is 0 unless the map's size tells what code there is. */
+    int64_t described_at;
+    uint32_t n_batches;
+    int64_t wanted_since;
     Batch wanted, asked, answered;
 } PerfMap;
 
@@ -44,18 +50,18 @@ typedef struct {
     PerfMap *map;
     CodeListOwner owner;
     int fd;
-    bool is_jitdump;
+    bool is_jitdump, lists_first;
+    struct bpf_perf_map writer;
 } Opening;
 
 static Batch batch_new(void) {
-    return (Batch){TABLE_OF(Named, frame), 0, 0};
+    return (Batch){.addresses = TABLE_OF(Named, question.seen_at)};
 }
 
 static void batch_clear(Batch *batch) {
-    for (uint32_t i = 0; i < batch->addresses.length; i++)
-        named_frame_unref(table_at(&batch->addresses, Named, i)->frame);
+    g_clear_pointer(&batch->frames, g_hash_table_unref);
     table_clear(&batch->addresses);
-    batch->asked_at = 0;
+    batch->number = 0;
 }
 
 static void map_clear(gpointer data) {
@@ -75,6 +81,8 @@ static void map_unref(void *map) {
 static void open_on_thread(void *data) {
     Opening *opening = data;
     opening->fd = code_list_open(&opening->owner, &opening->is_jitdump);
+    if (opening->fd >= 0 && !opening->is_jitdump && opening->lists_first)
+        opening->writer = code_list_find_writer(&opening->owner, opening->fd);
 }
 
 static void on_opened(void *data) {
@@ -83,6 +91,7 @@ static void on_opened(void *data) {
     map->state = opening->fd >= 0 ? LIST_OPEN : LIST_ABSENT;
     map->fd = MAX(opening->fd, -1);
     map->is_jitdump = opening->is_jitdump;
+    map->writer = opening->writer;
     map->retry_after = CLAMP(map->retry_after * 2, FIRST_RETRY, LAST_RETRY);
     g_free(opening->owner.dump_path);
     map_unref(map);
@@ -123,6 +132,8 @@ static void open_list(PerfMap *map, const Walk *walk) {
                        .owner = {process->pid, walk->sample.tid, process->uid, real_start(process),
                                  exe && exe->pin >= 0 && exe->viewpoint.root_fd < 0}};
     look_at_mappings(map, walk->space, &opening.owner);
+    /* These two are known to write each entry, unbuffered, before its code can run. */
+    opening.lists_first = map->compiler != COMPILER_OTHER;
     map->state = LIST_OPENING;
     map->tried_at = clock_now(CLOCK_MONOTONIC);
     jobs_submit(map->unwinder->jobs, open_on_thread, on_opened,
@@ -130,6 +141,22 @@ static void open_list(PerfMap *map, const Walk *walk) {
 }
 
 static void ask(PerfMap *map);
+
+static void take_answers(Batch *batch, Cursor body, bool is_dotnet) {
+    batch->frames = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)named_frame_unref);
+    for (uint32_t i = 0; i < batch->addresses.length; i++) {
+        Named *named = table_at(&batch->addresses, Named, i);
+        if (!cursor_read(&body, &named->answer))
+            return;
+        void *place = GUINT_TO_POINTER(named->answer.place);
+        if (!place ||
+            g_hash_table_lookup_extended(batch->frames, place, NULL, (void **)&named->frame))
+            continue;
+        const char *name = cursor_string(&body);
+        named->frame = name && *name ? code_name_to_frame(name, is_dotnet) : NULL;
+        g_hash_table_insert(batch->frames, place, named->frame);
+    }
+}
 
 static void on_answer(const Message *reply, void *userdata) {
     PerfMap *map = userdata;
@@ -139,12 +166,7 @@ static void on_answer(const Message *reply, void *userdata) {
     if (head.state == CODE_LIST_BEHIND) {
         ask(map);
     } else if (head.state == CODE_LIST_READ) {
-        for (uint32_t i = 0; i < map->asked.addresses.length; i++) {
-            Named *named = table_at(&map->asked.addresses, Named, i);
-            const char *name = cursor_read(&body, &named->since) ? cursor_string(&body) : NULL;
-            if (name && *name)
-                named->frame = code_name_to_frame(name, map->compiler == COMPILER_DOTNET);
-        }
+        take_answers(&map->asked, body, map->compiler == COMPILER_DOTNET);
         /* With musl, Node's buffer may well end where a record does. */
         bool lags = head.seems_buffered || (map->is_jitdump && map->compiler == COMPILER_NODE);
         map->asked.complete_until = lags ? head.newest_record : INT64_MAX;
@@ -165,11 +187,10 @@ static void ask(PerfMap *map) {
     g_autoptr(GByteArray) body = g_byte_array_new();
     g_byte_array_append(body, (const void *)&(CodeListRequest){map->is_jitdump},
                         sizeof(CodeListRequest));
-    for (uint32_t i = 0; i < map->asked.addresses.length; i++) {
-        const Named *named = table_at(&map->asked.addresses, Named, i);
-        g_byte_array_append(body, (const void *)&(CodeListQuestion){named->address, named->seen_at},
+    for (uint32_t i = 0; i < map->asked.addresses.length; i++)
+        g_byte_array_append(body,
+                            (const void *)&table_at(&map->asked.addresses, Named, i)->question,
                             sizeof(CodeListQuestion));
-    }
     rules_ask(map->rules,
               (Message){RULES_NAME_CODE, map->number, body->data, body->len, g_steal_fd(&map->fd)},
               on_answer, g_rc_box_acquire(map));
@@ -179,14 +200,18 @@ void perf_maps_send_questions(Runtimes *runtimes) {
     for (unsigned i = runtimes->busy_maps ? runtimes->busy_maps->len : 0; i-- > 0;) {
         PerfMap *map = g_ptr_array_index(runtimes->busy_maps, i);
         batch_clear(&map->answered);
-        if (map->asked.asked_at)
+        if (map->asked.number)
             continue;
         if (map->wanted.addresses.length == 0) {
             map->is_listed = false;
             g_ptr_array_remove_index_fast(runtimes->busy_maps, i);
             continue;
         }
-        map->asked = (Batch){map->wanted.addresses, clock_now(CLOCK_MONOTONIC), 0};
+        /* The worker cannot go back for the samples that are still waiting for their rules. */
+        if (map->writer.pid && rules_are_awaited(map->rules) &&
+            clock_now(CLOCK_MONOTONIC) - map->wanted_since < LONGEST_HOLD)
+            continue;
+        map->asked = map->wanted;
         map->wanted = batch_new();
         ask(map);
     }
@@ -196,26 +221,33 @@ static bool is_generated(const UserFrame *frame) {
     return frame->file && frame->file->state == FILE_GENERATED;
 }
 
-static bool covers(const Batch *batch, const Walk *walk) {
-    if (batch->asked_at < walk->sample.time)
-        return false;
-    for (unsigned i = 0; i < walk->frames->len; i++) {
-        const UserFrame *frame = &g_array_index(walk->frames, UserFrame, i);
-        if (is_generated(frame) &&
-            table_find(&batch->addresses, &(uint64_t){frame->pc}) == TABLE_NONE)
-            return false;
-    }
-    return true;
+static bool is_in(const Batch *batch, const Walk *walk) {
+    return batch->number && batch->number == walk->code_batch;
 }
 
-static void want(PerfMap *map, const Walk *walk) {
-    if (map->wanted.addresses.length >= MAX_ADDRESSES || covers(&map->asked, walk))
+/* 0 unless the BPF program was told of this very file. */
+static uint32_t size_at(const PerfMap *map, const Sample *sample) {
+    return map->described_at && sample->time > map->described_at ? sample->perf_map_size : 0;
+}
+
+static void want(PerfMap *map, Walk *walk) {
+    Batch *batch = &map->wanted;
+    if (batch->addresses.length >= MAX_ADDRESSES || is_in(batch, walk) || is_in(&map->asked, walk))
         return;
+    if (!batch->number) {
+        batch->number = ++map->n_batches;
+        map->wanted_since = clock_now(CLOCK_MONOTONIC);
+    }
+    walk->code_batch = batch->number;
+    uint64_t size = size_at(map, &walk->sample) ?: CODE_LIST_WHOLE;
     for (unsigned i = 0; i < walk->frames->len; i++) {
         const UserFrame *frame = &g_array_index(walk->frames, UserFrame, i);
-        if (is_generated(frame))
-            table_intern(&map->wanted.addresses,
-                         &(Named){.address = frame->pc, .seen_at = walk->sample.time});
+        if (!is_generated(frame))
+            continue;
+        uint32_t row = table_intern(&batch->addresses,
+                                    &(Named){.question = {frame->pc, walk->sample.time, 0}});
+        CodeListQuestion *question = &table_at(&batch->addresses, Named, row)->question;
+        question->size = MAX(question->size, size);
     }
     Runtimes *runtimes = map->unwinder->runtimes;
     if (!runtimes->busy_maps)
@@ -234,7 +266,9 @@ static void name_frames(const PerfMap *map, Walk *walk, bool is_answered) {
         if (is_answered && walk->sample.time <= map->answered.complete_until) {
             const Named *named =
                 table_at(answers, Named, table_find(answers, &(uint64_t){frame->pc}));
-            if (named->frame && named->since <= walk->sample.time)
+            if (named->frame &&
+                (named->answer.since <= walk->sample.time ||
+                 (named->answer.is_sized && named->answer.place < size_at(map, &walk->sample))))
                 frame->named = named_frame_ref(named->frame);
         }
         /* A dump lags behind, so the remedy is still to ask for a map. */
@@ -248,13 +282,29 @@ static void name_frames(const PerfMap *map, Walk *walk, bool is_answered) {
     }
 }
 
+/* Again and again if need be, since the BPF program may be replaced. */
+static void describe_if_due(PerfMap *map, const Sample *sample) {
+    if (!map->writer.pid || size_at(map, sample) ||
+        (map->described_at && sample->time < map->described_at + SECOND))
+        return;
+    capture_describe_perf_map(*map->unwinder->runtimes->capture, &map->writer);
+    map->described_at = clock_now(CLOCK_MONOTONIC);
+}
+
+/* An open list outlasts its process. */
+static bool can_wait(const void *state, const Walk *walk) {
+    return ((const PerfMap *)state)->state == LIST_OPEN && size_at(state, &walk->sample);
+}
+
 static bool finish(void *state, Walk *walk, bool give_up) {
     PerfMap *map = state;
     if (map->state == LIST_ABSENT && walk->sample.time >= map->tried_at + map->retry_after)
         open_list(map, walk);
-    bool is_answered = covers(&map->answered, walk);
+    describe_if_due(map, &walk->sample);
+    bool is_answered = is_in(&map->answered, walk);
     if (!give_up && map->state == LIST_OPEN && !is_answered) {
-        want(map, walk);
+        if (!(walk->is_put_off = walk->may_be_put_off && can_wait(map, walk)))
+            want(map, walk);
         return false;
     }
     if (!give_up && map->state == LIST_OPENING &&
@@ -262,11 +312,6 @@ static bool finish(void *state, Walk *walk, bool give_up) {
         return false;
     name_frames(map, walk, is_answered);
     return true;
-}
-
-/* An open list outlasts its process, and tells which names are newer than a sample. */
-static bool can_wait(const void *state, const Walk *walk) {
-    return ((const PerfMap *)state)->state == LIST_OPEN;
 }
 
 static void *attach(const RuntimeSighting *sighting) {

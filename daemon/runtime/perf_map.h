@@ -1,6 +1,7 @@
 /* Generated code that its compiler lists in a perf map or a jitdump file. An address may be used
  * again, so a sample is named only from a reading of the file that began after it was taken. The
- * rules worker does that reading, once for all of a process's samples that wait. */
+ * rules worker does that reading, once for all of a process's samples that wait. Samples that say
+ * how long the map was lose nothing by waiting for the end of their bucket. */
 #pragma once
 
 #include "daemon/runtime/runtime.h"

@@ -53,6 +53,7 @@ void runtimes_take_notes(const Unwinder *unwinder, Walk *walk) {
 void runtimes_drop_notes(Walk *walk) {
     g_clear_pointer(&walk->python, python_stack_free);
     g_clear_pointer(&walk->goroutine, g_free);
+    g_clear_pointer(&walk->kept_stack, g_rc_box_release);
 }
 
 bool runtimes_can_wait(const Walk *walk, bool has_generated_code) {
@@ -67,6 +68,7 @@ bool runtimes_can_wait(const Walk *walk, bool has_generated_code) {
 }
 
 void runtimes_send_questions(Runtimes *shared) {
+    hotspot_start_jobs();
     if (!shared->is_between_ticks)
         perf_maps_send_questions(shared);
 }

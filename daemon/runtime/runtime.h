@@ -73,6 +73,7 @@ void runtimes_free(Runtimes *shared);
 
 /* While the sample is being delivered. What the walk gets, runtimes_drop_notes() frees. */
 void runtimes_take_notes(const Unwinder *unwinder, Walk *walk);
+/* And its kept stack. */
 void runtimes_drop_notes(Walk *walk);
 RuntimeStep runtimes_step(const Unwinder *unwinder, Walk *walk, bool give_up);
 /* False if the walk must wait. */

@@ -324,8 +324,12 @@ void rules_symbols_place(const RulesSymbols *found, uint64_t start, uint64_t off
     }
 }
 
+bool rules_are_awaited(const Rules *rules) {
+    return rules->requests.length > 0;
+}
+
 int64_t rules_worked_at(const Rules *rules) {
-    return rules->requests.length > 0 ? clock_now(CLOCK_MONOTONIC) : rules->waiting_since;
+    return rules_are_awaited(rules) ? clock_now(CLOCK_MONOTONIC) : rules->waiting_since;
 }
 
 static bool is_merely_slow(const Rules *rules) {

@@ -40,6 +40,7 @@ typedef void (*RulesAnswered)(const Message *reply, void *userdata);
 void rules_ask(Rules *rules, Message message, RulesAnswered done, void *userdata);
 void rules_tell(Rules *rules, RulesMessage type, uint32_t id);
 
+bool rules_are_awaited(const Rules *rules);
 /* When the worker last had a request to answer, by the monotonic clock. */
 int64_t rules_worked_at(const Rules *rules);
 

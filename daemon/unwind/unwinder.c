@@ -12,6 +12,16 @@
 /* /proc shows this in every process on x86, as code with no file. */
 #define VSYSCALL_PAGE UINT64_C(0xffffffffff600000)
 
+uint8_t *walk_keep_stack(Walk *walk) {
+    Stack *stack = &walk->sample.stack;
+    if (walk->kept_stack && stack->flat == walk->kept_stack)
+        return walk->kept_stack;
+    uint8_t *copy = g_rc_box_alloc(stack->end - stack->start + 1);
+    *stack = stack_copy(stack, copy);
+    g_clear_pointer(&walk->kept_stack, g_rc_box_release);
+    return walk->kept_stack = copy;
+}
+
 static bool is_overdue(int64_t since) {
     return clock_now(CLOCK_MONOTONIC) - since > JOB_DEADLINE;
 }
@@ -89,11 +99,11 @@ static bool can_wait(const Walk *walk) {
 }
 
 static StackEnd find_rule(const Unwinder *unwinder, Walk *walk, File *file, uint64_t offset,
-                          bool may_put_off, const Rule **ret) {
+                          const Rule **ret) {
     uint64_t question;
     if ((*ret = rules_find(unwinder->rules, file, offset, !walk->interrupted, &question)))
         return STACK_WHOLE;
-    if ((walk->is_put_off = may_put_off && can_wait(walk)))
+    if ((walk->is_put_off = walk->may_be_put_off && can_wait(walk)))
         return WAITING;
     if (!files_still_readable(unwinder->files, file))
         return STACK_CUT_FILE_GONE;
@@ -146,8 +156,6 @@ static StackEnd follow_rule(Walk *walk, const Rule *rule) {
 static StackEnd walk_frames(const Unwinder *unwinder, Walk *walk, bool give_up) {
     const Sample *sample = &walk->sample;
     const Mapping *mapping = NULL;
-    bool may_put_off = walk->is_put_off;
-    walk->is_put_off = false;
     while (walk->frames->len < CHUNK_MAX_DEPTH) {
         Word pc = sample->registers.value[REG_PC], within = pc - !walk->interrupted;
         if (!mapping || within < mapping->start || within >= mapping->end)
@@ -180,7 +188,7 @@ static StackEnd walk_frames(const Unwinder *unwinder, Walk *walk, bool give_up) 
             end = STACK_CUT_FOREIGN_ABI;
         const Rule *rule = NULL;
         if (end == STACK_WHOLE)
-            end = find_rule(unwinder, walk, file, offset, may_put_off, &rule);
+            end = find_rule(unwinder, walk, file, offset, &rule);
         if (end == WAITING && !give_up)
             return WAITING;
 
@@ -244,6 +252,7 @@ static bool unwind_natively(const Unwinder *unwinder, Walk *walk, bool give_up) 
 }
 
 bool unwind(const Unwinder *unwinder, Walk *walk, bool give_up) {
+    walk->is_put_off = false;
     walk->has_ended = walk->has_ended || unwind_natively(unwinder, walk, give_up);
     if (!walk->has_ended || !runtimes_finish(unwinder, walk, give_up))
         return false;

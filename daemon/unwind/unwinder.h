@@ -35,20 +35,26 @@ typedef struct {
     const File *opened; /* The last file that this walk asked to have opened. */
     GArray *frames;     /* Of UserFrame, innermost first. */
     StackEnd end;
-    /* Given as true, it stays so if the walk stopped at a rule that it has not asked for, because
+    /* The second is set if the walk stopped for something that it has not asked for, because
      * nothing is lost by asking later. */
-    bool is_put_off;
+    bool may_be_put_off, is_put_off;
     Word prefetched_to;
+    uint8_t *kept_stack; /* A g_rc_box, or NULL. */
 
     bool has_ended; /* All that is left is for the runtimes of `traits` to finish it. */
     unsigned traits;
     PythonStack *python;
     Goroutine *goroutine;
     struct java_code java_code;
+    uint32_t code_batch; /* The perf map's batch that has its addresses, or 0. */
 } Walk;
 
 /* True once the walk has ended, with `end` set. With `give_up` it always ends. */
 bool unwind(const Unwinder *unwinder, Walk *walk, bool give_up);
+
+/* Makes the walk's stack outlast the delivery of its sample. Gives `kept_stack`, to be released
+ * with the walk. */
+uint8_t *walk_keep_stack(Walk *walk);
 
 /* For runtimes. Each asks for what it is about, and is true while that is on its way. */
 bool unwind_awaits_mappings(const Unwinder *unwinder, const Walk *walk);

@@ -55,13 +55,14 @@ def start_jit(tmp_path_factory):
     directory = tmp_path_factory.mktemp("jit")
     program = compile_workload("runtime_jit.c", directory / "jit")
     with Cgroup() as cgroup, Daemon(directory, cgroup, frequency=499) as daemon:
-        def start(name, *wrapper):
+        def start(name, *wrapper, redirect=""):
             """Each has a /tmp of its own."""
             (directory / name).write_bytes(program.read_bytes())
             (directory / name).chmod(0o755)
             process = cgroup.start("unshare", "--mount", *wrapper, "sh", "-c",
-                                   f"mount -t tmpfs none /tmp && exec ./{name} 0.05", cwd=directory,
-                                   stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+                                   f"mount -t tmpfs none /tmp && exec ./{name} 0.05 {redirect}",
+                                   cwd=directory, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                                   text=True)
             return Jit(daemon, process, name)
         yield start
 
@@ -101,6 +102,23 @@ def test_code_that_came_and_went_between_readings_does_not_get_the_next_name(sta
     time.sleep(1.2)  # For the daemon to read those samples.
     assert "made_after" not in jit.names()
     jit.run_until_named("made_after")
+
+
+def test_node_s_code_keeps_its_name_however_soon_it_is_replaced(start_jit):
+    jit = start_jit("node", redirect="3>>/tmp/perf-$$.map")
+    if jit.daemon.json("status")["capture"] != "bpf":
+        pytest.skip("only BPF capture sees how long a map is")
+    jit.append(jit.line("made_first"))
+    jit.run_until_named("made_first")
+    before = jit.names()
+    names = [f"made_{n}" for n in range(4)]
+    with stopped(jit.daemon):
+        for n, name in enumerate(names):
+            jit.append(jit.line(name, -n, 64 + n))
+            jit.run()
+        jit.append(jit.line("made_after"))
+    time.sleep(1.2)  # For the daemon to read those samples.
+    assert jit.names() - before <= {*names, UNNAMED} and names[-1] in jit.names()
 
 
 def test_a_map_may_have_more_lines_than_are_kept(start_jit):

@@ -200,7 +200,8 @@ static bool run_code_list(Cursor input) {
         CodeListQuestion addresses[N_OFFSETS];
     } question = {{.is_jitdump = input.left > 0 && *input.at == 'D'}, {{0}}};
     for (unsigned i = 0; i < N_OFFSETS; i++)
-        question.addresses[i] = (CodeListQuestion){0x1000 + 0x20 * i, i};
+        question.addresses[i] =
+            (CodeListQuestion){0x1000 + 0x20 * i, i, i % 2 ? 64 * i : CODE_LIST_WHOLE};
     g_autoptr(GHashTable) lists = code_lists_new();
     int fd = fuzz_file((Cursor){0});
     bool has_name = false;
@@ -211,11 +212,16 @@ static bool run_code_list(Cursor input) {
         code_lists_answer(lists, &(Message){RULES_NAME_CODE, 1, &question, sizeof(question), given},
                           out);
         Cursor names = {out->data + sizeof(CodeListReply), out->len - sizeof(CodeListReply)};
-        int64_t since;
-        for (const char *name; cursor_read(&names, &since) && (name = cursor_string(&names));
-             has_name |= *name)
+        g_autoptr(GHashTable) places = g_hash_table_new(NULL, NULL);
+        for (CodeListAnswer answer; cursor_read(&names, &answer);) {
+            if (!answer.place || !g_hash_table_add(places, GUINT_TO_POINTER(answer.place)))
+                continue;
+            const char *name = cursor_string(&names);
+            g_assert(name);
+            has_name |= *name;
             for (int is_dotnet = 0; *name && is_dotnet < 2; is_dotnet++)
                 named_frame_unref(code_name_to_frame(name, is_dotnet));
+        }
     }
     if (g_hash_table_size(lists) == 0)
         close(fd);
