@@ -71,6 +71,13 @@ uint32_t table_append(Table *table, const void *rows, uint32_t count) {
     return first;
 }
 
+void table_reserve(Table *table, uint32_t n_rows) {
+    if (n_rows <= table->capacity)
+        return;
+    make_room(table, n_rows - table->length);
+    make_index(table);
+}
+
 uint32_t table_find(const Table *table, const void *key) {
     if (table->slots)
         return *find_slot(table, key) - 1;

@@ -31,6 +31,8 @@ uint32_t table_find(const Table *table, const void *key);
 /* Adds rows without looking for their keys, and gives the first one's number. Until the next
  * table_intern(), table_find() has to read every row. */
 uint32_t table_append(Table *table, const void *rows, uint32_t count);
+/* Makes room for so many rows at once, which spares indexing them again as it grows. */
+void table_reserve(Table *table, uint32_t n_rows);
 /* Brings a table that has lain unused into the cache, if that pays for so many lookups. */
 void table_warm(const Table *table, uint32_t n_lookups);
 size_t table_bytes(const Table *table);

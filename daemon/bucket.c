@@ -13,6 +13,13 @@ Bucket *bucket_new(uint64_t number, bool keeps_threads) {
     return bucket;
 }
 
+Bucket *bucket_after(const Bucket *last) {
+    Bucket *bucket = bucket_new(last->number + 1, last->keeps_threads);
+    table_reserve(&bucket->chunk->frames, last->chunk->frames.length);
+    table_reserve(&bucket->chunk->nodes, last->chunk->nodes.length);
+    return bucket;
+}
+
 void bucket_free(Bucket *bucket) {
     for (uint32_t i = 0; i < bucket->identities.length; i++) {
         const Identity *identity = table_at(&bucket->identities, Identity, i);

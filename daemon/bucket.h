@@ -21,6 +21,8 @@ typedef struct {
 } Identity;
 
 Bucket *bucket_new(uint64_t number, bool keeps_threads);
+/* The next, with room for as much. */
+Bucket *bucket_after(const Bucket *last);
 void bucket_free(Bucket *bucket);
 
 /* The number of the process's identity as it is now. */

@@ -224,5 +224,5 @@ void collector_close_bucket(Collector *collector) {
     Bucket *bucket = collector_bucket(collector);
     bucket->closed_at = clock_now(CLOCK_MONOTONIC);
     take_up_put_off(collector);
-    g_queue_push_tail(&collector->buckets, bucket_new(bucket->number + 1, bucket->keeps_threads));
+    g_queue_push_tail(&collector->buckets, bucket_after(bucket));
 }

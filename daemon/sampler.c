@@ -17,6 +17,9 @@
 /* A recording is stored as it goes, so that little is left to do when it ends. */
 #define RECORDING_BUCKET SECOND
 #define BPF_TICK SECOND
+/* Each wake-up finds the CPU's caches cold. While only old processes run, the capture asks for one.
+ */
+#define CALM_TICK (2500 * MILLISECOND)
 /* Plain capture cannot ask for a wake-up when it meets a new program. */
 #define PLAIN_TICK (250 * MILLISECOND)
 #define RECORDING_TICK (25 * MILLISECOND)
@@ -48,8 +51,9 @@ struct Sampler {
     int64_t epoch_offset;             /* From the monotonic clock to the real one. */
     int64_t bucket_start, bucket_end; /* Monotonic. */
     SamplerCounts counts;
-    int64_t last_busy; /* The time of the last sample that was not of the idle task. */
-    bool is_asleep;
+    int64_t last_busy;  /* The time of the last sample that was not of the idle task. */
+    int64_t last_birth; /* Of a sampled process. */
+    CaptureWakeups wakeups;
 
     Budgets *budgets;
     RateKind rate_kind;
@@ -59,6 +63,7 @@ struct Sampler {
 static void on_sample(const Sample *sample, void *userdata) {
     Sampler *sampler = userdata;
     sampler->last_busy = sample->pid != 0 ? sample->time : sampler->last_busy;
+    sampler->last_birth = MAX(sampler->last_birth, sample->born_at);
     collector_add(sampler->collector, sample);
 }
 
@@ -152,8 +157,8 @@ static void catch_up(void *userdata) {
     int64_t now = clock_now(CLOCK_MONOTONIC);
     drain(sampler, MIN(now, sampler->bucket_end));
     collector_resume(sampler->collector);
-    if (sampler->is_asleep && now - sampler->last_busy <= QUIET_TIME) {
-        /* So that the quiet time does not water down what follows. */
+    if (sampler->wakeups != WAKE_WHEN_FILLING && now - sampler->last_busy <= QUIET_TIME) {
+        /* So that a quiet time does not water down what follows. */
         budgets_observe(sampler->budgets, now, collector_counts(sampler->collector).cpu_time);
         schedule_tick(sampler, now);
     }
@@ -248,18 +253,29 @@ static void govern_rate(Sampler *sampler, int64_t now, bool has_closed_bucket) {
         change_rate(sampler, now, governor->kind, governor->frequency);
 }
 
+static CaptureWakeups choose_wakeups(const Sampler *sampler, int64_t now) {
+    if (!sampler->budgets || sampler->rate_kind == RATE_BURST || hotspot_is_changing(now))
+        return WAKE_WHEN_FILLING;
+    if (now - sampler->last_busy > QUIET_TIME && !collector_is_busy(sampler->collector))
+        return WAKE_AT_NEXT;
+    return now - sampler->last_birth > CAPTURE_YOUTH ? WAKE_ON_CHANGE : WAKE_WHEN_FILLING;
+}
+
 static void schedule_tick(Sampler *sampler, int64_t now) {
     int64_t interval = sampler->settings.is_recording ? RECORDING_TICK
                        : hotspot_is_changing(now)     ? HOTSPOT_TICK
                        : sampler->capture && !capture_facts(sampler->capture)->is_bpf ? PLAIN_TICK
                                                                                       : BPF_TICK;
     int64_t next = now + interval - (now + sampler->epoch_offset) % interval;
-    sampler->is_asleep = sampler->budgets && sampler->rate_kind != RATE_BURST &&
-                         now - sampler->last_busy > QUIET_TIME &&
-                         !collector_is_busy(sampler->collector) &&
-                         capture_wake_at_next_sample(sampler->capture);
-    if (sampler->is_asleep)
+    sampler->wakeups = choose_wakeups(sampler, now);
+    if (!sampler->capture || !capture_set_wakeups(sampler->capture, sampler->wakeups))
+        sampler->wakeups = WAKE_WHEN_FILLING;
+    if (sampler->wakeups == WAKE_AT_NEXT)
         next = sampler->bucket_end;
+    if (sampler->wakeups == WAKE_ON_CHANGE)
+        next = MIN(now + CALM_TICK, sampler->bucket_end);
+    if (sampler->budgets && sampler->budgets->governor.frequency != sampler->target.frequency)
+        next = now;
     sd_event_source_set_time(sampler->tick, next / MICROSECOND + 1);
     sd_event_source_set_enabled(sampler->tick, SD_EVENT_ONESHOT);
 }
@@ -359,7 +375,7 @@ Capture *sampler_let_go(Sampler *sampler) {
     cpu_time_close(&sampler->cpu_time);
     g_clear_pointer(&sampler->budgets, budgets_free);
     sampler->rate_kind = RATE_USUAL;
-    sampler->is_asleep = false;
+    sampler->wakeups = WAKE_WHEN_FILLING;
     tracker_lose(sampler->tracker, clock_now(CLOCK_MONOTONIC));
     return g_steal_pointer(&sampler->capture);
 }

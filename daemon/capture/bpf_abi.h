@@ -31,7 +31,7 @@ enum {
  * pages and is committed after them; other CPUs' records may lie between. A record's size must be a
  * constant, so pages let a stack of any length go straight to the ring, past its holes. */
 struct bpf_sample {
-    __u64 time, weight, cgroup_id;
+    __u64 time, born_at, weight, cgroup_id;
     __u64 stack_start, stack_end;
     __u64 program, program_run, thread_pointer;
     __u32 pid, tid, uid;

@@ -18,6 +18,9 @@ G_STATIC_ASSERT((int)BPF_MAX_EVENTS == (int)MAX_EVENTS);
 struct BpfCapture {
     struct capture_bpf *program;
     BpfRing ring;
+    int64_t measured_at;
+    unsigned long measured_bytes;
+    double bytes_a_second;
     GPtrArray *links;
     struct bpf_link *each_task;
     uint64_t reported_lost[MAX_EVENTS];
@@ -51,7 +54,6 @@ static void configure(struct capture_bpf *program, const CaptureSettings *settin
     bool off_cpu = events_of_kind(settings, EVENT_OFF_CPU, EVENT_WALL);
     *program->rodata = (struct capture_bpf__rodata){
         .stack_limit = MIN(settings->stack_size, (BPF_MAX_PAGES - 2) * (size_t)BPF_PAGE_SIZE),
-        .wake_threshold = ring_size / 4,
         .reads_runtimes =
             libbpf_probe_bpf_helper(BPF_PROG_TYPE_PERF_EVENT, BPF_FUNC_loop, NULL) > 0,
         .opened_at = clock_now(CLOCK_MONOTONIC),
@@ -66,6 +68,8 @@ static void configure(struct capture_bpf *program, const CaptureSettings *settin
         .off_cpu_events = events_of_kind(settings, EVENT_OFF_CPU, EVENT_WALL),
     };
     program->bss->period = capture_period(settings);
+    program->bss->wake_bytes = ring_size / 4;
+    program->bss->wake_if_born_since = UINT64_MAX;
     bpf_map__set_max_entries(program->maps.ring, ring_size);
     if (!settings->tree_root)
         bpf_map__set_max_entries(program->maps.tree, 1);
@@ -218,8 +222,24 @@ void bpf_capture_set_period(BpfCapture *bpf, int64_t period) {
     __atomic_store_n(&bpf->program->bss->period, period, __ATOMIC_SEQ_CST);
 }
 
-void bpf_capture_wake_at_next_sample(BpfCapture *bpf) {
-    __atomic_store_n(&bpf->program->bss->reader_sleeps, true, __ATOMIC_SEQ_CST);
+void bpf_capture_set_wakeups(BpfCapture *bpf, CaptureWakeups wakeups) {
+    enum { LEAST_CALM_BYTES = 128 << 10, CALM_SECONDS = 2 };
+    int64_t now = clock_now(CLOCK_MONOTONIC);
+    if (now - bpf->measured_at > SECOND / 2) {
+        bpf->bytes_a_second = (double)(*bpf->ring.consumed - bpf->measured_bytes) * SECOND /
+                              (double)(now - bpf->measured_at);
+        bpf->measured_bytes = *bpf->ring.consumed;
+        bpf->measured_at = now;
+    }
+    struct capture_bpf__bss *shared = bpf->program->bss;
+    uint64_t calm_bytes = MAX((uint64_t)bpf->bytes_a_second * CALM_SECONDS, LEAST_CALM_BYTES);
+    shared->wake_bytes =
+        wakeups == WAKE_ON_CHANGE ? MIN(calm_bytes, bpf->ring.size / 2) : bpf->ring.size / 4;
+    __atomic_store_n(&shared->wake_if_born_since,
+                     wakeups == WAKE_ON_CHANGE ? (uint64_t)MAX(now - CAPTURE_YOUTH, 0)
+                     : wakeups == WAKE_AT_NEXT ? 0
+                                               : UINT64_MAX,
+                     __ATOMIC_SEQ_CST);
 }
 
 void bpf_capture_ignore_idle_at(BpfCapture *bpf, uint64_t address) {

@@ -123,6 +123,7 @@ void bpf_ring_read(BpfRing *ring, Sample *ret) {
     const struct bpf_sample *sample = record_at(ring, *ring->consumed);
     *ret = (Sample){
         .time = (int64_t)sample->time,
+        .born_at = (int64_t)sample->born_at,
         .weight = sample->weight,
         .cgroup_id = sample->cgroup_id,
         .pid = sample->pid,

@@ -19,7 +19,7 @@ enum { RED_ZONE = 128, MAX_CGROUP_DEPTH = 32, STRIDE_WINDOWS_PER_SECOND = 100, F
 #define NS_PER_SECOND 1000000000ULL
 
 const volatile __u32 stack_limit;
-const volatile __u64 wake_threshold, opened_at;
+const volatile __u64 opened_at;
 const volatile __u32 target_pid, tree_root;
 const volatile __u64 target_cgroup;
 const volatile bool filters_cpus;
@@ -28,7 +28,7 @@ const volatile bool tallies_by_cpu;
 const volatile __u8 timer_events, counted_events, uprobe_events, off_cpu_events;
 
 __u32 period;
-bool reader_sleeps;
+__u64 wake_bytes, wake_if_born_since;
 __u64 idle_address, time_spent;
 __u64 lost_weight[BPF_MAX_EVENTS];
 __u64 wanted_cpus[BPF_MAX_CPUS / 64];
@@ -227,7 +227,7 @@ static __always_inline __u32 count_scheduler_frames(struct task_struct *task,
     return 0;
 }
 
-enum occasion { RUNNING, RESUMING, BLOCKED };
+enum occasion { IN_USER_CODE, RUNNING, RESUMING, BLOCKED };
 
 /* False if the ring is full. */
 static __always_inline bool emit(void *context, struct task_struct *task, enum occasion occasion,
@@ -237,6 +237,7 @@ static __always_inline bool emit(void *context, struct task_struct *task, enum o
     if (!sample)
         return false;
     sample->time = bpf_ktime_get_ns();
+    sample->born_at = task->group_leader->start_time;
     sample->weight = weight;
     sample->events = events;
     sample->cgroup_id = task->cgroups->dfl_cgrp->kn->id;
@@ -250,8 +251,9 @@ static __always_inline bool emit(void *context, struct task_struct *task, enum o
     sample->flags = BPF_CORE_READ_BITFIELD(task, in_execve) ? BPF_SAMPLE_IN_EXEC : 0;
     bpf_probe_read_kernel(sample->thread, sizeof(sample->thread), task->comm);
     void *frames = sample->kernel_frames;
-    long size = is_current ? bpf_get_stack(context, frames, sizeof(sample->kernel_frames), 0)
-                           : bpf_get_task_stack(task, frames, sizeof(sample->kernel_frames), 0);
+    long size = occasion == IN_USER_CODE ? 0
+                : is_current ? bpf_get_stack(context, frames, sizeof(sample->kernel_frames), 0)
+                             : bpf_get_task_stack(task, frames, sizeof(sample->kernel_frames), 0);
     sample->n_kernel_frames = size > 0 ? (__u64)size / sizeof(__u64) : 0;
     sample->n_hidden_frames = occasion == RESUMING ? count_scheduler_frames(task, sample) : 0;
     bpf_probe_read_kernel(sample->registers, sizeof(sample->registers),
@@ -269,11 +271,11 @@ static __always_inline bool emit(void *context, struct task_struct *task, enum o
         /* Within exec, the new program may not be mapped yet. */
         wake = !(sample->flags & BPF_SAMPLE_IN_EXEC) && is_first_sight(task);
     }
-    if (reader_sleeps && sample->pid != 0) {
-        reader_sleeps = false;
+    if (sample->pid != 0 && sample->born_at >= wake_if_born_since) {
+        wake_if_born_since = -1;
         wake = true;
     }
-    wake |= bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > wake_threshold;
+    wake |= bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > wake_bytes;
     __sync_fetch_and_add(&time_spent, bpf_ktime_get_ns() - sample->time);
     bpf_ringbuf_submit(sample, wake ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
     return true;
@@ -296,7 +298,8 @@ static __always_inline __u64 tally_occurrence(struct bpf_tally *tally) {
     return tally->unreported;
 }
 
-static __always_inline void on_event(void *context, __u32 event, __u64 weight) {
+static __always_inline void on_event(void *context, enum occasion occasion, __u32 event,
+                                     __u64 weight) {
     struct task_struct *task = bpf_get_current_task_btf();
     __u8 bit = 1 << event;
     if (!current_is_wanted())
@@ -321,7 +324,7 @@ static __always_inline void on_event(void *context, __u32 event, __u64 weight) {
         if (!(weight = tally ? tally_occurrence(tally) : 1))
             return;
     }
-    bool emitted = emit(context, task, RUNNING, bit, weight);
+    bool emitted = emit(context, task, occasion, bit, weight);
     if (tally && emitted) {
         tally->unreported = 0;
         bpf_get_current_comm(tally->thread, sizeof(tally->thread));
@@ -351,7 +354,7 @@ int on_thread_exit(void *context) {
             sample->cpu = bpf_get_smp_processor_id();
             sample->events = 1 << event;
             sample->flags = BPF_SAMPLE_NO_STACK;
-            sample->cgroup_id = sample->stack_start = sample->stack_end = 0;
+            sample->born_at = sample->cgroup_id = sample->stack_start = sample->stack_end = 0;
             sample->n_pages = sample->n_kernel_frames = sample->n_hidden_frames = 0;
             sample->n_notes = sample->program = sample->perf_map_size = 0;
             __builtin_memset(sample->registers, 0, sizeof(sample->registers));
@@ -367,23 +370,24 @@ int on_thread_exit(void *context) {
 SEC("perf_event")
 int on_overflow(struct bpf_perf_event_data *context) {
     __u32 event = bpf_get_attach_cookie(context);
-    if (((const __u64 *)&context->regs)[PT_REGS_PC] == idle_address &&
-        bpf_get_current_pid_tgid() == 0)
+    __u64 pc = ((const __u64 *)&context->regs)[PT_REGS_PC];
+    if (pc == idle_address && bpf_get_current_pid_tgid() == 0)
         return 0;
-    on_event(context, event, timer_events >> event & 1 ? period : context->sample_period);
+    on_event(context, (__s64)pc < 0 ? RUNNING : IN_USER_CODE, event,
+             timer_events >> event & 1 ? period : context->sample_period);
     return 0;
 }
 
 SEC("tracepoint")
 int on_tracepoint(void *context) {
-    on_event(context, bpf_get_attach_cookie(context), 1);
+    on_event(context, RUNNING, bpf_get_attach_cookie(context), 1);
     return 1; /* Every tool's events share a tracepoint's programs, and 0 would hide it from them.
                */
 }
 
 SEC("kprobe")
 int on_probe(void *context) {
-    on_event(context, bpf_get_attach_cookie(context), 1);
+    on_event(context, RUNNING, bpf_get_attach_cookie(context), 1);
     return 0;
 }
 

@@ -407,9 +407,9 @@ void capture_set_frequency(Capture *capture, int64_t frequency) {
         ioctl(g_array_index(capture->timers, int, i), PERF_EVENT_IOC_PERIOD, &period);
 }
 
-bool capture_wake_at_next_sample(Capture *capture) {
+bool capture_set_wakeups(Capture *capture, CaptureWakeups wakeups) {
     if (capture->bpf)
-        bpf_capture_wake_at_next_sample(capture->bpf);
+        bpf_capture_set_wakeups(capture->bpf, wakeups);
     return capture->bpf != NULL;
 }
 

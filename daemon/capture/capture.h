@@ -69,8 +69,16 @@ const CaptureFacts *capture_facts(const Capture *capture);
 
 /* The rings keep their sizes, and are drained more often if they fill faster. */
 void capture_set_frequency(Capture *capture, int64_t frequency);
-/* Asks for a wake-up at the next sample of any task but the idle one; false if it cannot. */
-bool capture_wake_at_next_sample(Capture *capture);
+/* When samples wake the sampler, beside the first from each program. */
+typedef enum {
+    WAKE_WHEN_FILLING,
+    WAKE_ON_CHANGE, /* At one of a young process, or after as many as two seconds have brought of
+                       late. */
+    WAKE_AT_NEXT,   /* Of any task but the idle one. */
+} CaptureWakeups;
+#define CAPTURE_YOUTH (30 * SECOND)
+/* False if it cannot. */
+bool capture_set_wakeups(Capture *capture, CaptureWakeups wakeups);
 /* Samples of the idle task at this address would only be dropped later, and need not be taken. */
 void capture_ignore_idle_at(Capture *capture, uint64_t address);
 /* What taking stacks has cost in BPF so far. */

@@ -25,7 +25,7 @@ void bpf_capture_stop(BpfCapture *bpf) {
 void bpf_capture_set_period(BpfCapture *bpf, int64_t period) {
 }
 
-void bpf_capture_wake_at_next_sample(BpfCapture *bpf) {
+void bpf_capture_set_wakeups(BpfCapture *bpf, CaptureWakeups wakeups) {
 }
 
 void bpf_capture_ignore_idle_at(BpfCapture *bpf, uint64_t address) {

@@ -16,7 +16,8 @@ enum {
 };
 
 typedef struct {
-    int64_t time; /* CLOCK_MONOTONIC */
+    int64_t time;    /* CLOCK_MONOTONIC */
+    int64_t born_at; /* Of its process; 0 if that is not known. */
     uint64_t weight;
     uint64_t cgroup_id; /* 0 if it is not known. */
     uint32_t pid, tid;

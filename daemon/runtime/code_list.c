@@ -248,7 +248,8 @@ static void find_range(const CodeList *list, Answer *answer) {
     answer->range = range ? *range : (CodeRange){0};
 }
 
-/* The index forgets what is replaced, so each is looked up when it has reached that size. */
+/* The index forgets what is replaced, so each is looked up when it has reached that size. It
+ * goes no further than it must, since samples may be yet to come from before the file's end. */
 static void find_ranges(CodeList *list, GPtrArray *answers, uint64_t size) {
     g_ptr_array_sort(answers, compare_sizes);
     for (unsigned i = 0; i < answers->len; i++) {
@@ -257,7 +258,6 @@ static void find_ranges(CodeList *list, GPtrArray *answers, uint64_t size) {
             read_until(list, MIN(answer->question.size, size), size);
         find_range(list, answer);
     }
-    read_until(list, size, size);
     for (unsigned i = 0; i < answers->len; i++)
         if (!((Answer *)answers->pdata[i])->range.value)
             find_range(list, answers->pdata[i]);

@@ -44,6 +44,7 @@ struct HotspotCode {
     Word n_unloaded;
     int64_t quiet_since; /* No class has been unloaded since then. */
     HotspotSurvey survey;
+    bool had_dip;
     /* What was checked since then still holds. */
     int64_t same_classes_since, same_code_since, same_stubs_since;
 };
@@ -125,6 +126,9 @@ static void survey(HotspotCode *code) {
     }
     if (!now->classes || now->classes != before.classes)
         code->same_classes_since = now->classes ? code->now : INT64_MAX;
+    /* A compilation is counted a moment after its code, so a dip by one may come and go. */
+    bool is_dip = now->code && now->code + 1 == before.code && !code->had_dip;
+    now->code += code->had_dip = is_dip;
     if (!now->code || now->code != before.code)
         code->same_code_since = now->code ? code->now : INT64_MAX;
     if (!now->stubs || now->stubs != before.stubs)
@@ -221,7 +225,8 @@ const HotspotMethod *hotspot_code_method(HotspotCode *code, Word address) {
     if (known && known->checked_at >= MAX(code->sample_time, code->quiet_since))
         return known;
     if (known && (known->checked_at >= code->same_classes_since ||
-                  hotspot_method_is_current(code->vm, known))) {
+                  hotspot_method_is_current(code->vm, known,
+                                            known->checked_at > code->quiet_since + LONG_QUIET))) {
         known->checked_at = MAX(code->now, code->quiet_since);
         return known;
     }
@@ -238,7 +243,7 @@ const HotspotMethod *hotspot_code_method(HotspotCode *code, Word address) {
     note_unloading(code, n_unloaded);
     /* A class is counted some time before its memory is freed, perhaps during those reads. */
     if (code->now - code->quiet_since < LONG_QUIET &&
-        !hotspot_method_is_current(code->vm, method)) {
+        !hotspot_method_is_current(code->vm, method, false)) {
         g_free(method);
         return NULL;
     }

@@ -149,10 +149,9 @@ static bool find_symbols(HotspotVm *vm, Word name_index, HotspotMethod *method, 
     const HotspotLayout *layout = &vm->layout;
     Word pool = method->witness[WITNESS_POOL], entries = pool + layout->pool_size;
     uint8_t header[HOTSPOT_MAX_HEADER] = {0};
-    method->witness_at[WITNESS_NAME] = entries + name_index * sizeof(Word);
     HotspotPiece of_pool[] = {
         {pool, header, layout->pool_size},
-        {method->witness_at[WITNESS_NAME], &method->witness[WITNESS_NAME], sizeof(Word)}};
+        {entries + name_index * sizeof(Word), &symbols[METHOD_NAME].address, sizeof(Word)}};
     if (!hotspot_gather(vm, of_pool, G_N_ELEMENTS(of_pool)))
         return false;
     Word holder = hotspot_field(header, layout->pool_holder, sizeof(Word));
@@ -173,7 +172,6 @@ static bool find_symbols(HotspotVm *vm, Word name_index, HotspotMethod *method, 
     method->witness[WITNESS_CLASS_ID] = hotspot_field(class_header, id_offset, sizeof(Word));
     method->class_id = method->witness[WITNESS_CLASS_ID] & (UINT64_MAX >> 8 * CLASS_ID_TAGS);
     symbols[CLASS_NAME].address = hotspot_field(class_header, layout->class_name, sizeof(Word));
-    symbols[METHOD_NAME].address = method->witness[WITNESS_NAME];
     return true;
 }
 
@@ -228,8 +226,10 @@ HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address, Word *ret_n_unlo
     HotspotMethod facts = {
         .bytecode = constant + layout->const_size,
         .witness_at = {[WITNESS_CONSTANT] = address + layout->method_const,
+                       [WITNESS_NAME] = constant + layout->const_name,
                        [WITNESS_POOL] = constant + layout->const_pool},
         .witness = {[WITNESS_CONSTANT] = constant,
+                    [WITNESS_NAME] = hotspot_field(header, layout->const_name, sizeof(Word)),
                     [WITNESS_POOL] = hotspot_field(header, layout->const_pool, sizeof(Word))}};
     facts.bytecode_end = facts.bytecode + hotspot_field(header, layout->const_code_length, 2);
     bool has_lines = hotspot_field(header, layout->const_flags, 1) & HAS_LINE_TABLE;
@@ -248,11 +248,24 @@ HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address, Word *ret_n_unlo
                : NULL;
 }
 
-bool hotspot_method_is_current(HotspotVm *vm, const HotspotMethod *method) {
-    Word now[N_WITNESSES];
-    HotspotPiece pieces[N_WITNESSES];
-    for (unsigned i = 0; i < N_WITNESSES; i++)
-        pieces[i] = (HotspotPiece){method->witness_at[i], &now[i], sizeof(Word)};
-    return hotspot_gather(vm, pieces, N_WITNESSES) &&
-           memcmp(now, method->witness, sizeof(now)) == 0;
+/* Each piece costs a search of the page tables, so words that lie close are read as one. */
+bool hotspot_method_is_current(HotspotVm *vm, const HotspotMethod *method, bool class_stays) {
+    Word near[USUAL_CONSTANT_PART / sizeof(Word)], now[N_WITNESSES];
+    Word first = method->witness_at[WITNESS_POOL];
+    unsigned n_witnesses = class_stays ? WITNESS_CLASS_ID : N_WITNESSES, count = 1;
+    HotspotPiece pieces[N_WITNESSES + 1] = {{first, near, 0}};
+    for (unsigned i = 0; i < n_witnesses; i++) {
+        Word offset = method->witness_at[i] - first;
+        if (i < WITNESS_CLASS && offset <= sizeof(near) - sizeof(Word))
+            pieces[0].size = MAX(pieces[0].size, offset + sizeof(Word));
+        else
+            pieces[count++] = (HotspotPiece){method->witness_at[i], &now[i], sizeof(Word)};
+    }
+    if (!hotspot_gather(vm, pieces, count))
+        return false;
+    for (unsigned i = 0; i < WITNESS_CLASS; i++)
+        if (method->witness_at[i] - first <= sizeof(near) - sizeof(Word))
+            now[i] =
+                hotspot_field((const uint8_t *)near, method->witness_at[i] - first, sizeof(Word));
+    return memcmp(now, method->witness, n_witnesses * sizeof(Word)) == 0;
 }

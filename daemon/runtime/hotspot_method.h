@@ -23,7 +23,8 @@ typedef struct {
 /* NULL if there is no method at that address. Its class may be unloaded halfway through, so the
  * VM's count of those, if it keeps one, is read last. */
 HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address, Word *ret_n_unloaded);
-bool hotspot_method_is_current(HotspotVm *vm, const HotspotMethod *method);
+/* With `class_stays`, no class has been unloaded, but one may have been redefined. */
+bool hotspot_method_is_current(HotspotVm *vm, const HotspotMethod *method, bool class_stays);
 
 /* 0 if the class was compiled without lines. */
 uint32_t hotspot_method_line(const HotspotVm *vm, const HotspotMethod *method, int32_t index);

@@ -332,7 +332,7 @@ bool hotspot_vm_survey(HotspotVm *vm, HotspotSurvey *ret) {
     uint32_t n_freed = n_compiled;
     for (unsigned i = 1; i <= vm->n_heaps; i++)
         n_freed -= hotspot_field(records, i * size - METHOD_COUNT_FROM_END, 4);
-    ret->code = (uint64_t)n_freed + 1;
+    ret->code = (uint64_t)(n_freed + INT32_MAX) + 1;
     return true;
 }
 

@@ -77,7 +77,8 @@ enum {
 
 enum {
     NOTE_BYTES = 1008,
-    PYTHON_FRAMES_PER_NOTE = 51,
+    PYTHON_FRAMES_PER_NOTE = 42,
+    PYTHON_MEMO_BITS = 3,
     PYTHON_MAX_NAME = 200,
     PYTHON_MAX_FILE = 384,
     PYTHON_FIRST_LINES = 400,
@@ -96,10 +97,16 @@ struct python_frame {
     __u32 anchor;   /* If it ends a call: an address in that call's frame, from stack_start. */
 };
 
+/* What was worked out for an object earlier in the same sample. */
+struct python_memo {
+    __u64 address, value;
+};
+
 struct python_frames {
     __u32 epoch, count, state, by_slot;
     struct python_frame frames[PYTHON_FRAMES_PER_NOTE]; /* Innermost first. */
     __u8 scratch[PYTHON_SCRATCH];
+    struct python_memo file, codes[1 << PYTHON_MEMO_BITS];
 };
 
 struct python_text {

@@ -110,6 +110,10 @@ static __always_inline bool send_code(const struct python_walk *walk, __u64 fram
 /* 0 if that is no code object. Addresses alone would not do: they are soon used again. */
 static __always_inline __u64 identify_code(const struct python_walk *walk, __u64 frame,
                                            __u64 code) {
+    struct python_memo *memo = &walk->out->codes[mix(0, code) >> (64 - PYTHON_MEMO_BITS)];
+    struct python_memo *file = &walk->out->file;
+    if (memo->address == code)
+        return memo->value;
     if (read_some(&walk->reader, walk->out->scratch, PYTHON_SCRATCH, walk->layout->code_size,
                   code) != 0)
         return 0;
@@ -117,12 +121,17 @@ static __always_inline __u64 identify_code(const struct python_walk *walk, __u64
     __u64 key = mix(mix(sample->program_run, (__u64)walk->epoch << 32 | sample->pid), code);
     key = mix(mix(key, SCRATCH(walk, __u64, code_lines)), SCRATCH(walk, __u32, code_first_line));
     key = mix(key, text_mark(walk, SCRATCH(walk, __u64, code_name)));
-    key = mix(key, text_mark(walk, SCRATCH(walk, __u64, code_file))) | 1;
+    if (file->address != SCRATCH(walk, __u64, code_file)) {
+        file->address = SCRATCH(walk, __u64, code_file);
+        file->value = text_mark(walk, file->address);
+    }
+    key = mix(key, file->value) | 1;
     __u32 index = key >> (64 - PYTHON_SENT_BITS);
     __u64 *sent = bpf_map_lookup_elem(&python_sent, &index);
     if (!sent || (*sent != key && !send_code(walk, frame, key)))
         return 0;
-    *sent = key;
+    *sent = memo->value = key;
+    memo->address = code;
     return key;
 }
 
@@ -165,6 +174,8 @@ static long send_python_frames(__u32 turn, struct python_walk *walk) {
     struct python_walk inner = *walk;
     inner.out = &note->python_frames;
     inner.out->count = 0;
+    inner.out->file = (struct python_memo){0};
+    __builtin_memset(inner.out->codes, 0, sizeof(inner.out->codes));
     bpf_loop(PYTHON_FRAMES_PER_NOTE, read_python_frame, &inner, 0);
     note->python_frames.epoch = walk->epoch;
     note->python_frames.by_slot = walk->by_slot;

@@ -151,7 +151,8 @@ RuntimeStep runtimes_step(const Unwinder *unwinder, Walk *walk, bool give_up) {
         __auto_type slot = &walk->process->runtimes->slots[i];
         if (!runtimes[i]->step)
             continue;
-        if (!slot->is_settled && !attach(unwinder, walk, i) && !give_up)
+        if (!slot->is_settled && !(walk->traits & TRAIT_GENERATED) && !attach(unwinder, walk, i) &&
+            !give_up)
             return RUNTIME_WAIT;
         if (slot->state)
             step = runtimes[i]->step(slot->state, walk, give_up);
