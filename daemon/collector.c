@@ -29,6 +29,7 @@ struct Collector {
     GPtrArray *parked, *put_off;
     size_t parked_bytes, put_off_bytes; /* The first includes the second. */
     GArray *frames;
+    uint32_t n_new_frames; /* Stored since the last batch began. */
     CollectorCounts counts;
 };
 
@@ -113,6 +114,7 @@ static void learn_stack_need(const Collector *collector, const Walk *walk, Word 
 
 static void finish(Collector *collector, Bucket *bucket, uint32_t identity, const Walk *walk) {
     bucket_add(bucket, identity, walk);
+    collector->n_new_frames += walk->frames->len;
     collector->counts.samples++;
     collector->counts.cut += stack_end_reason(walk->end) && walk->end != STACK_CUT_NOT_SAMPLED;
     if (walk->sample.flags & SAMPLE_TOP_UNKNOWN)
@@ -152,6 +154,13 @@ static bool park(Collector *collector, Bucket *bucket, uint32_t identity, Walk *
     if (collector->put_off_bytes > MOST_PUT_OFF)
         take_up_put_off(collector);
     return true;
+}
+
+void collector_expect(Collector *collector) {
+    const Chunk *chunk = collector_bucket(collector)->chunk;
+    table_warm(&chunk->frames, collector->n_new_frames);
+    table_warm(&chunk->nodes, collector->n_new_frames);
+    collector->n_new_frames = 0;
 }
 
 void collector_add(Collector *collector, const Sample *sample) {

@@ -26,6 +26,8 @@ typedef struct Collector Collector;
 Collector *collector_new(const CollectorSettings *settings);
 void collector_free(Collector *collector);
 
+/* Before a batch of samples. */
+void collector_expect(Collector *collector);
 void collector_add(Collector *collector, const Sample *sample);
 
 /* Goes on with the samples that wait, and hands over the buckets that are complete. */

@@ -146,6 +146,7 @@ static void resume_soon(void *userdata) {
 }
 
 static void drain(Sampler *sampler, int64_t horizon) {
+    collector_expect(sampler->collector);
     capture_drain(sampler->capture, horizon);
     tracker_forget_exited(sampler->tracker, horizon - EXIT_GRACE);
 }

@@ -231,20 +231,14 @@ static bool may_follow_call(const Instruction *instruction) {
 typedef struct {
     const uint8_t *file;
     size_t size;
-    uint64_t visited[MAX_INSTRUCTIONS];
-    unsigned n_visited;
+    GHashTable *visited;
     Path branches[MAX_BRANCHES];
     unsigned n_branches;
 } Search;
 
 static bool visit(Search *search, uint64_t offset) {
-    for (unsigned i = 0; i < search->n_visited; i++)
-        if (search->visited[i] == offset)
-            return false;
-    if (offset >= search->size || search->n_visited == MAX_INSTRUCTIONS)
-        return false;
-    search->visited[search->n_visited++] = offset;
-    return true;
+    return offset < search->size && g_hash_table_size(search->visited) < MAX_INSTRUCTIONS &&
+           g_hash_table_add(search->visited, GSIZE_TO_POINTER(offset));
 }
 
 static bool follow(Search *search, Path path, Rule *ret) {
@@ -284,7 +278,9 @@ bool code_follows_system_call(const uint8_t *file, size_t size, uint64_t offset)
 }
 
 bool code_rule(const uint8_t *file, size_t size, uint64_t offset, bool after_call, Rule *ret) {
-    g_autofree Search *search = g_new0(Search, 1);
+    g_autofree Search *search = g_new(Search, 1);
+    g_autoptr(GHashTable) visited = search->visited = g_hash_table_new(NULL, NULL);
+    search->n_branches = 0;
     search->file = file;
     search->size = size;
     search->branches[search->n_branches++] = (Path){.offset = offset,
