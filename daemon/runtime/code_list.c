@@ -12,6 +12,7 @@ enum {
     BYTES_PER_REQUEST = 4 << 20, /* Every process's stacks wait for this worker. */
     MAX_NAME = 1024,
     MAX_KEPT_NAMES = 2048,
+    MAX_REPLACEMENTS = 8192, /* In one reply. */
     N_LOOKS = 64,
     BLOCK_SIZE = 4096,
 };
@@ -49,6 +50,24 @@ typedef struct {
 } Look;
 
 typedef struct {
+    CodeListQuestion asked;
+    uint32_t number;
+} Question;
+
+typedef struct {
+    const Question *question;
+    CodeRange range;
+    int64_t since;
+} Answer;
+
+/* The index forgets what is replaced, so entries are noted as they are read. */
+typedef struct {
+    GArray *questions; /* By address. */
+    GArray *answers;
+    size_t most_answers;
+} Watch;
+
+typedef struct {
     int fd;
     bool is_jitdump, has_own_clock;
     bool is_in_long_line, was_rewritten;
@@ -57,6 +76,7 @@ typedef struct {
     int64_t looked_at, moved_at;
     GPtrArray *ranges; /* Their values are the places of their names. */
     GHashTable *names; /* By place. */
+    Watch *watch;
 } CodeList;
 
 static void code_list_free(gpointer data) {
@@ -71,9 +91,29 @@ GHashTable *code_lists_new(void) {
     return g_hash_table_new_full(NULL, NULL, NULL, code_list_free);
 }
 
+static void note_entry(Watch *watch, CodeRange range) {
+    const Question *first = (const void *)watch->questions->data,
+                   *end = first + watch->questions->len;
+    for (const Question *past = end; first < past;) {
+        const Question *middle = first + (past - first) / 2;
+        if (middle->asked.address < range.start)
+            first = middle + 1;
+        else
+            past = middle;
+    }
+    for (; first < end && first->asked.address - range.start < range.size &&
+           watch->answers->len < watch->most_answers;
+         first++)
+        g_array_append_vals(watch->answers, &(Answer){first, range, 0}, 1);
+}
+
 static void add(CodeList *list, uint64_t start, uint64_t size, uint64_t name) {
-    if (size <= INT32_MAX && name > 0 && name <= UINT32_MAX)
-        code_ranges_add(list->ranges, (CodeRange){.start = start, .size = size, .value = name});
+    if (size > INT32_MAX || name == 0 || name > UINT32_MAX || start + size < start)
+        return;
+    CodeRange range = {.start = start, .size = size, .value = name};
+    range.is_successor = code_ranges_add(list->ranges, range);
+    if (list->watch)
+        note_entry(list->watch, range);
 }
 
 /* A number that a blank follows. With strtoull(), this was a third of the cost of a map. */
@@ -225,88 +265,91 @@ static CodeList *find_or_open(GHashTable *lists, const Message *request, bool is
     return g_hash_table_lookup(lists, GUINT_TO_POINTER(request->id));
 }
 
-typedef struct {
-    CodeListQuestion question;
-    CodeRange range; /* Its value is 0 if there is none. */
-    int64_t since;
-} Answer;
-
 static int compare_newest_first(const void *a, const void *b) {
     uint32_t first = (*(Answer *const *)a)->range.value,
              second = (*(Answer *const *)b)->range.value;
     return (first < second) - (first > second);
 }
 
-static int compare_sizes(const void *a, const void *b) {
-    uint64_t first = (*(Answer *const *)a)->question.size,
-             second = (*(Answer *const *)b)->question.size;
+static int compare_addresses(const void *a, const void *b) {
+    uint64_t first = ((const Question *)a)->asked.address,
+             second = ((const Question *)b)->asked.address;
     return (first > second) - (first < second);
 }
 
-static void find_range(const CodeList *list, Answer *answer) {
-    const CodeRange *range = code_ranges_find(list->ranges, answer->question.address);
-    answer->range = range ? *range : (CodeRange){0};
+static void answer_from_index(const CodeList *list, Watch *watch) {
+    g_array_set_size(watch->answers, 0);
+    for (unsigned i = 0; i < watch->questions->len; i++) {
+        const Question *question = &g_array_index(watch->questions, Question, i);
+        const CodeRange *range = code_ranges_find(list->ranges, question->asked.address);
+        if (range)
+            g_array_append_vals(watch->answers, &(Answer){question, *range, 0}, 1);
+    }
 }
 
-/* The index forgets what is replaced, so each is looked up when it has reached that size. It
- * goes no further than it must, since samples may be yet to come from before the file's end. */
-static void find_ranges(CodeList *list, GPtrArray *answers, uint64_t size) {
-    g_ptr_array_sort(answers, compare_sizes);
-    for (unsigned i = 0; i < answers->len; i++) {
-        Answer *answer = answers->pdata[i];
-        if (i == 0 || compare_sizes(&answers->pdata[i - 1], &answer) != 0)
-            read_until(list, MIN(answer->question.size, size), size);
-        find_range(list, answer);
-    }
-    for (unsigned i = 0; i < answers->len; i++)
-        if (!((Answer *)answers->pdata[i])->range.value)
-            find_range(list, answers->pdata[i]);
+/* It reads no further than it must, since samples may be yet to come from before the file's end.
+ * False if only the last entry of each address is given. */
+static bool find_answers(CodeList *list, CodeListRequest request, uint64_t size, Watch *watch) {
+    read_until(list, MIN(request.least_size, size), size);
+    answer_from_index(list, watch);
+    list->watch = watch;
+    read_until(list, MIN(request.most_size, size), size);
+    list->watch = NULL;
+    if (watch->answers->len < watch->most_answers)
+        return true;
+    answer_from_index(list, watch);
+    return false;
 }
 
 /* A map has no times. But when code ran at an address that no other code has had, all that is
  * listed before it was in place. */
-static void date_answers(const CodeList *list, GPtrArray *answers) {
+static void date_answers(const CodeList *list, GArray *answers, bool all_have_sizes) {
+    g_autoptr(GPtrArray) listed = g_ptr_array_sized_new(answers->len);
     bool has_doubt = false;
     for (unsigned i = 0; i < answers->len; i++) {
-        Answer *answer = answers->pdata[i];
-        answer->since = answer->range.value ? there_since(list, &answer->range) : 0;
-        has_doubt |=
-            answer->since > answer->question.seen_at && answer->question.size == CODE_LIST_WHOLE;
+        Answer *answer = &g_array_index(answers, Answer, i);
+        answer->since = there_since(list, &answer->range);
+        has_doubt |= answer->since > answer->question->asked.seen_at;
+        g_ptr_array_add(listed, answer);
     }
-    if (!has_doubt || list->is_jitdump || list->was_rewritten)
+    if (!has_doubt || all_have_sizes || list->is_jitdump || list->was_rewritten)
         return;
-    g_ptr_array_sort(answers, compare_newest_first);
+    g_ptr_array_sort(listed, compare_newest_first);
     int64_t in_place_by = INT64_MAX;
-    for (unsigned i = 0; i < answers->len; i++) {
-        Answer *answer = answers->pdata[i];
+    for (unsigned i = 0; i < listed->len; i++) {
+        Answer *answer = listed->pdata[i];
         if (answer->range.is_successor)
             answer->since = MIN(answer->since, in_place_by);
         else
-            in_place_by = MIN(in_place_by, answer->question.seen_at);
+            in_place_by = MIN(in_place_by, answer->question->asked.seen_at);
     }
 }
 
-static void put_answers(CodeList *list, Cursor questions, uint64_t size, GByteArray *out) {
-    size_t count = questions.left / sizeof(CodeListQuestion);
-    g_autofree Answer *answers = g_new0(Answer, count + 1);
-    g_autoptr(GPtrArray) in_order = g_ptr_array_sized_new(count);
-    for (Answer *answer = answers; cursor_read(&questions, &answer->question); answer++)
-        g_ptr_array_add(in_order, answer);
-    find_ranges(list, in_order, size);
-    date_answers(list, in_order);
+/* Gives `goes_by_size`. */
+static bool put_answers(CodeList *list, CodeListRequest request, Cursor body, uint64_t size,
+                        GByteArray *out) {
+    g_autoptr(GArray) questions = g_array_new(FALSE, FALSE, sizeof(Question));
+    g_autoptr(GArray) answers = g_array_new(FALSE, FALSE, sizeof(Answer));
+    for (CodeListQuestion asked; cursor_read(&body, &asked);)
+        g_array_append_vals(questions, &(Question){asked, questions->len}, 1);
+    g_array_sort(questions, compare_addresses);
+    bool is_complete = find_answers(
+        list, request, size, &(Watch){questions, answers, questions->len + MAX_REPLACEMENTS});
+    date_answers(list, answers, request.most_size != CODE_LIST_WHOLE);
     if (g_hash_table_size(list->names) > MAX_KEPT_NAMES)
         g_hash_table_remove_all(list->names);
     g_autoptr(GHashTable) sent = g_hash_table_new(NULL, NULL);
-    for (const Answer *answer = answers; answer < answers + count; answer++) {
-        CodeListAnswer head = {answer->since, answer->range.value,
-                               !list->was_rewritten && (answer->question.size <= size ||
-                                                        answer->question.size == CODE_LIST_WHOLE)};
+    for (unsigned i = 0; i < answers->len; i++) {
+        const Answer *answer = &g_array_index(answers, Answer, i);
+        CodeListAnswer head = {answer->question->number, answer->range.value, answer->since};
         g_byte_array_append(out, (const void *)&head, sizeof(head));
-        if (!head.place || !g_hash_table_add(sent, GUINT_TO_POINTER(head.place)))
+        if (!g_hash_table_add(sent, GUINT_TO_POINTER(head.place)))
             continue;
         const char *name = name_at(list, head.place);
         g_byte_array_append(out, (const void *)name, strlen(name) + 1);
     }
+    return is_complete && !list->was_rewritten &&
+           (request.most_size <= size || request.most_size == CODE_LIST_WHOLE);
 }
 
 void code_lists_answer(GHashTable *lists, const Message *request, GByteArray *out) {
@@ -323,7 +366,7 @@ void code_lists_answer(GHashTable *lists, const Message *request, GByteArray *ou
         if (list->position > from)
             reply.state = CODE_LIST_BEHIND;
         else
-            put_answers(list, body, size, out);
+            reply.goes_by_size = put_answers(list, head, body, size, out);
     }
     if (list && list->is_jitdump) {
         reply.seems_buffered =

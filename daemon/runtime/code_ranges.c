@@ -73,9 +73,9 @@ static const CodeRange *find_in(const GArray *layer, uint64_t first, uint64_t la
 
 /* A compiler fills a few regions at once, each upwards. So a range goes at the end of the layer
  * that it follows most closely, among those that would not hide it. */
-void code_ranges_add(GPtrArray *layers, CodeRange range) {
+bool code_ranges_add(GPtrArray *layers, CodeRange range) {
     if (range.size == 0 || end_of(&range) < range.start)
-        return;
+        return false;
     GArray *best = NULL;
     uint64_t best_end = 0;
     range.is_successor = false;
@@ -94,6 +94,7 @@ void code_ranges_add(GPtrArray *layers, CodeRange range) {
         g_ptr_array_add(layers, best = g_array_new(FALSE, FALSE, sizeof(CodeRange)));
     }
     g_array_append_val(best, range);
+    return range.is_successor;
 }
 
 const CodeRange *code_ranges_find(const GPtrArray *layers, uint64_t address) {

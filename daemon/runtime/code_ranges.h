@@ -18,6 +18,7 @@ enum { CODE_RANGES_MAX = 1 << 20 };
 
 /* An array of layers, to be unreferenced. */
 GPtrArray *code_ranges_new(void);
-void code_ranges_add(GPtrArray *layers, CodeRange range);
+/* Gives `is_successor`. */
+bool code_ranges_add(GPtrArray *layers, CodeRange range);
 /* NULL if none covers it. Valid until the next is added. */
 const CodeRange *code_ranges_find(const GPtrArray *layers, uint64_t address);

@@ -18,14 +18,22 @@ typedef enum { COMPILER_OTHER, COMPILER_NODE, COMPILER_DOTNET } Compiler;
 
 typedef struct {
     CodeListQuestion question;
-    NamedFrame *frame; /* Its batch's. */
-    CodeListAnswer answer;
-} Named;
+    uint32_t newest; /* The number of an answer, or TABLE_NONE. */
+} Address;
 
 typedef struct {
-    Table addresses;        /* Of Named. */
-    GHashTable *frames;     /* By the places of their names. */
-    uint32_t number;        /* 0 while it is empty. */
+    CodeListAnswer entry;
+    NamedFrame *frame; /* Its batch's. */
+    uint32_t older;    /* The one that had the address before, or TABLE_NONE. */
+} Answer;
+
+typedef struct {
+    Table addresses;
+    GArray *answers;
+    GHashTable *frames; /* By the places of their names. */
+    uint32_t number;    /* 0 while it is empty. */
+    uint32_t least_size, most_size;
+    bool goes_by_size;
     int64_t complete_until; /* Code that is newer may not have been listed yet. */
 } Batch;
 
@@ -55,10 +63,11 @@ typedef struct {
 } Opening;
 
 static Batch batch_new(void) {
-    return (Batch){.addresses = TABLE_OF(Named, question.seen_at)};
+    return (Batch){.addresses = TABLE_OF(Address, question.seen_at)};
 }
 
 static void batch_clear(Batch *batch) {
+    g_clear_pointer(&batch->answers, g_array_unref);
     g_clear_pointer(&batch->frames, g_hash_table_unref);
     table_clear(&batch->addresses);
     batch->number = 0;
@@ -144,17 +153,19 @@ static void ask(PerfMap *map);
 
 static void take_answers(Batch *batch, Cursor body, bool is_dotnet) {
     batch->frames = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)named_frame_unref);
-    for (uint32_t i = 0; i < batch->addresses.length; i++) {
-        Named *named = table_at(&batch->addresses, Named, i);
-        if (!cursor_read(&body, &named->answer))
-            return;
-        void *place = GUINT_TO_POINTER(named->answer.place);
-        if (!place ||
-            g_hash_table_lookup_extended(batch->frames, place, NULL, (void **)&named->frame))
-            continue;
-        const char *name = cursor_string(&body);
-        named->frame = name && *name ? code_name_to_frame(name, is_dotnet) : NULL;
-        g_hash_table_insert(batch->frames, place, named->frame);
+    batch->answers = g_array_sized_new(FALSE, FALSE, sizeof(Answer), batch->addresses.length);
+    for (Answer answer;
+         cursor_read(&body, &answer.entry) && answer.entry.question < batch->addresses.length;) {
+        void *place = GUINT_TO_POINTER(answer.entry.place);
+        if (!g_hash_table_lookup_extended(batch->frames, place, NULL, (void **)&answer.frame)) {
+            const char *name = cursor_string(&body);
+            answer.frame = name && *name ? code_name_to_frame(name, is_dotnet) : NULL;
+            g_hash_table_insert(batch->frames, place, answer.frame);
+        }
+        Address *address = table_at(&batch->addresses, Address, answer.entry.question);
+        answer.older = address->newest;
+        address->newest = batch->answers->len;
+        g_array_append_val(batch->answers, answer);
     }
 }
 
@@ -167,6 +178,7 @@ static void on_answer(const Message *reply, void *userdata) {
         ask(map);
     } else if (head.state == CODE_LIST_READ) {
         take_answers(&map->asked, body, map->compiler == COMPILER_DOTNET);
+        map->asked.goes_by_size = head.goes_by_size;
         /* With musl, Node's buffer may well end where a record does. */
         bool lags = head.seems_buffered || (map->is_jitdump && map->compiler == COMPILER_NODE);
         map->asked.complete_until = lags ? head.newest_record : INT64_MAX;
@@ -185,11 +197,13 @@ static void on_answer(const Message *reply, void *userdata) {
 
 static void ask(PerfMap *map) {
     g_autoptr(GByteArray) body = g_byte_array_new();
-    g_byte_array_append(body, (const void *)&(CodeListRequest){map->is_jitdump},
+    g_byte_array_append(body,
+                        (const void *)&(CodeListRequest){map->is_jitdump, map->asked.least_size,
+                                                         map->asked.most_size},
                         sizeof(CodeListRequest));
     for (uint32_t i = 0; i < map->asked.addresses.length; i++)
         g_byte_array_append(body,
-                            (const void *)&table_at(&map->asked.addresses, Named, i)->question,
+                            (const void *)&table_at(&map->asked.addresses, Address, i)->question,
                             sizeof(CodeListQuestion));
     rules_ask(map->rules,
               (Message){RULES_NAME_CODE, map->number, body->data, body->len, g_steal_fd(&map->fd)},
@@ -236,18 +250,18 @@ static void want(PerfMap *map, Walk *walk) {
         return;
     if (!batch->number) {
         batch->number = ++map->n_batches;
+        batch->least_size = CODE_LIST_WHOLE;
+        batch->most_size = 0;
         map->wanted_since = clock_now(CLOCK_MONOTONIC);
     }
     walk->code_batch = batch->number;
-    uint64_t size = size_at(map, &walk->sample) ?: CODE_LIST_WHOLE;
+    uint32_t size = size_at(map, &walk->sample) ?: CODE_LIST_WHOLE;
+    batch->least_size = MIN(batch->least_size, size);
+    batch->most_size = MAX(batch->most_size, size);
     for (unsigned i = 0; i < walk->frames->len; i++) {
         const UserFrame *frame = &g_array_index(walk->frames, UserFrame, i);
-        if (!is_generated(frame))
-            continue;
-        uint32_t row = table_intern(&batch->addresses,
-                                    &(Named){.question = {frame->pc, walk->sample.time, 0}});
-        CodeListQuestion *question = &table_at(&batch->addresses, Named, row)->question;
-        question->size = MAX(question->size, size);
+        if (is_generated(frame))
+            table_intern(&batch->addresses, &(Address){{frame->pc, walk->sample.time}, TABLE_NONE});
     }
     Runtimes *runtimes = map->unwinder->runtimes;
     if (!runtimes->busy_maps)
@@ -257,20 +271,29 @@ static void want(PerfMap *map, Walk *walk) {
     map->is_listed = true;
 }
 
+/* Borrowed. NULL if the address had no name then, or if that is in doubt. */
+static NamedFrame *name_at(const PerfMap *map, uint64_t address, const Sample *sample) {
+    const Batch *batch = &map->answered;
+    const Answer *answers = (const void *)batch->answers->data;
+    uint32_t newest =
+        table_at(&batch->addresses, Address, table_find(&batch->addresses, &address))->newest;
+    uint32_t size = batch->goes_by_size ? size_at(map, sample) : 0;
+    for (uint32_t i = newest; size && i != TABLE_NONE; i = answers[i].older)
+        if (answers[i].entry.place < size)
+            return answers[i].frame;
+    return newest != TABLE_NONE && answers[newest].entry.since <= sample->time &&
+                   sample->time <= batch->complete_until
+               ? answers[newest].frame
+               : NULL;
+}
+
 static void name_frames(const PerfMap *map, Walk *walk, bool is_answered) {
-    const Table *answers = &map->answered.addresses;
     for (unsigned i = 0; i < walk->frames->len; i++) {
         UserFrame *frame = &g_array_index(walk->frames, UserFrame, i);
         if (!is_generated(frame))
             continue;
-        if (is_answered && walk->sample.time <= map->answered.complete_until) {
-            const Named *named =
-                table_at(answers, Named, table_find(answers, &(uint64_t){frame->pc}));
-            if (named->frame &&
-                (named->answer.since <= walk->sample.time ||
-                 (named->answer.is_sized && named->answer.place < size_at(map, &walk->sample))))
-                frame->named = named_frame_ref(named->frame);
-        }
+        NamedFrame *named = is_answered ? name_at(map, frame->pc, &walk->sample) : NULL;
+        frame->named = named ? named_frame_ref(named) : NULL;
         /* A dump lags behind, so the remedy is still to ask for a map. */
         if (!frame->named && map->compiler != COMPILER_OTHER &&
             (map->state == LIST_ABSENT || map->is_jitdump))

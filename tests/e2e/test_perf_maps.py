@@ -118,7 +118,7 @@ def test_node_s_code_keeps_its_name_however_soon_it_is_replaced(start_jit):
             jit.run()
         jit.append(jit.line("made_after"))
     time.sleep(1.2)  # For the daemon to read those samples.
-    assert jit.names() - before <= {*names, UNNAMED} and names[-1] in jit.names()
+    assert jit.names() - before == set(names)
 
 
 def test_a_map_may_have_more_lines_than_are_kept(start_jit):

@@ -198,10 +198,12 @@ static bool run_code_list(Cursor input) {
     struct {
         CodeListRequest head;
         CodeListQuestion addresses[N_OFFSETS];
-    } question = {{.is_jitdump = input.left > 0 && *input.at == 'D'}, {{0}}};
+    } question = {{.is_jitdump = input.left > 0 && *input.at == 'D',
+                   .least_size = 64,
+                   .most_size = CODE_LIST_WHOLE},
+                  {{0}}};
     for (unsigned i = 0; i < N_OFFSETS; i++)
-        question.addresses[i] =
-            (CodeListQuestion){0x1000 + 0x20 * i, i, i % 2 ? 64 * i : CODE_LIST_WHOLE};
+        question.addresses[i] = (CodeListQuestion){0x1000 + 0x20 * i, i};
     g_autoptr(GHashTable) lists = code_lists_new();
     int fd = fuzz_file((Cursor){0});
     bool has_name = false;
@@ -214,7 +216,7 @@ static bool run_code_list(Cursor input) {
         Cursor names = {out->data + sizeof(CodeListReply), out->len - sizeof(CodeListReply)};
         g_autoptr(GHashTable) places = g_hash_table_new(NULL, NULL);
         for (CodeListAnswer answer; cursor_read(&names, &answer);) {
-            if (!answer.place || !g_hash_table_add(places, GUINT_TO_POINTER(answer.place)))
+            if (!g_hash_table_add(places, GUINT_TO_POINTER(answer.place)))
                 continue;
             const char *name = cursor_string(&names);
             g_assert(name);
