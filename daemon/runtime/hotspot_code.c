@@ -36,6 +36,7 @@ struct HotspotCode {
     HotspotVm *vm;
     GTree *blobs;        /* Of Entry; they do not overlap. */
     GHashTable *methods; /* By address. */
+    GHashTable *pools;   /* The address of a method for each constant pool. */
     Table sites;
     GPtrArray *retired, *frames; /* What sites may still refer to. */
     size_t bytes;
@@ -84,6 +85,7 @@ HotspotCode *hotspot_code_new(HotspotVm *vm) {
         (HotspotCode){.vm = vm,
                       .blobs = g_tree_new_full(compare_ranges, NULL, NULL, entry_free),
                       .methods = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+                      .pools = g_hash_table_new(NULL, NULL),
                       .sites = TABLE_OF(Site, entry),
                       .frames = g_ptr_array_new_with_free_func((GDestroyNotify)named_frame_unref),
                       .retired = g_ptr_array_new_with_free_func(entry_free)};
@@ -95,6 +97,7 @@ void hotspot_code_free(HotspotCode *code) {
         return;
     g_tree_unref(code->blobs);
     g_hash_table_unref(code->methods);
+    g_hash_table_unref(code->pools);
     table_clear(&code->sites);
     g_ptr_array_unref(code->retired);
     g_ptr_array_unref(code->frames);
@@ -146,6 +149,7 @@ void hotspot_code_begin(HotspotCode *code, int64_t now, size_t max_bytes) {
     if (code->bytes > max_bytes && !code->vm->failure) {
         g_tree_remove_all(code->blobs);
         g_hash_table_remove_all(code->methods);
+        g_hash_table_remove_all(code->pools);
         table_clear(&code->sites);
         g_ptr_array_set_size(code->retired, 0);
         g_ptr_array_set_size(code->frames, 0);
@@ -219,14 +223,27 @@ static int64_t there_since(const HotspotCode *code, const HotspotMethod *method)
     return since;
 }
 
+/* A class is counted some time before its memory is freed. */
+static bool class_stays(const HotspotCode *code, const HotspotMethod *method) {
+    return method->checked_at > code->quiet_since + LONG_QUIET;
+}
+
+static const HotspotMethod *find_sibling(void *userdata, Word pool) {
+    const HotspotCode *code = userdata;
+    void *key = GSIZE_TO_POINTER(pool); /* NOLINT(performance-no-int-to-ptr) */
+    const HotspotMethod *method =
+        g_hash_table_lookup(code->methods, g_hash_table_lookup(code->pools, key));
+    return method && method->witness[WITNESS_POOL] == pool && class_stays(code, method) ? method
+                                                                                        : NULL;
+}
+
 const HotspotMethod *hotspot_code_method(HotspotCode *code, Word address) {
     void *key = GSIZE_TO_POINTER(address); /* NOLINT(performance-no-int-to-ptr) */
     HotspotMethod *known = g_hash_table_lookup(code->methods, key);
     if (known && known->checked_at >= MAX(code->sample_time, code->quiet_since))
         return known;
     if (known && (known->checked_at >= code->same_classes_since ||
-                  hotspot_method_is_current(code->vm, known,
-                                            known->checked_at > code->quiet_since + LONG_QUIET))) {
+                  hotspot_method_is_current(code->vm, known, class_stays(code, known)))) {
         known->checked_at = MAX(code->now, code->quiet_since);
         return known;
     }
@@ -235,13 +252,15 @@ const HotspotMethod *hotspot_code_method(HotspotCode *code, Word address) {
     if (code->bytes > MAX_BYTES)
         return NULL;
     Word n_unloaded = 0;
-    HotspotMethod *method = address && address % sizeof(Word) == 0
-                                ? hotspot_method_read(code->vm, address, &n_unloaded)
-                                : NULL;
+    HotspotMethod *method =
+        address && address % sizeof(Word) == 0
+            ? hotspot_method_read(code->vm, address, (HotspotSiblings){find_sibling, code},
+                                  &n_unloaded)
+            : NULL;
     if (!method)
         return NULL;
     note_unloading(code, n_unloaded);
-    /* A class is counted some time before its memory is freed, perhaps during those reads. */
+    /* Its memory may have been freed during those reads. */
     if (code->now - code->quiet_since < LONG_QUIET &&
         !hotspot_method_is_current(code->vm, method, false)) {
         g_free(method);
@@ -252,6 +271,8 @@ const HotspotMethod *hotspot_code_method(HotspotCode *code, Word address) {
     note_ids(code, 0, method->class_id);
     code->bytes += method->size + ENTRY_OVERHEAD;
     g_hash_table_insert(code->methods, key, method);
+    g_hash_table_insert(code->pools, GSIZE_TO_POINTER(method->witness[WITNESS_POOL]),
+                        key); /* NOLINT(performance-no-int-to-ptr) */
     return method;
 }
 

@@ -145,7 +145,9 @@ static HotspotMethod *pack(const HotspotMethod *facts, const GString *name, cons
 
 enum { CLASS_NAME, METHOD_NAME, SOURCE_NAME, N_SYMBOLS };
 
-static bool find_symbols(HotspotVm *vm, Word name_index, HotspotMethod *method, Symbol *symbols) {
+/* Those of the class are left out if `sibling` has them; otherwise it is made NULL. */
+static bool find_symbols(HotspotVm *vm, Word name_index, HotspotMethod *method,
+                         const HotspotMethod **sibling, Symbol *symbols) {
     const HotspotLayout *layout = &vm->layout;
     Word pool = method->witness[WITNESS_POOL], entries = pool + layout->pool_size;
     uint8_t header[HOTSPOT_MAX_HEADER] = {0};
@@ -158,11 +160,18 @@ static bool find_symbols(HotspotVm *vm, Word name_index, HotspotMethod *method, 
     Word source_index = hotspot_field(header, layout->pool_source_file, 2);
     method->witness_at[WITNESS_CLASS] = pool + layout->pool_holder;
     method->witness[WITNESS_CLASS] = holder;
+    symbols[CLASS_NAME].address = symbols[SOURCE_NAME].address = 0;
+    if (*sibling && (*sibling)->witness[WITNESS_CLASS] == holder) {
+        method->witness_at[WITNESS_CLASS_ID] = (*sibling)->witness_at[WITNESS_CLASS_ID];
+        method->witness[WITNESS_CLASS_ID] = (*sibling)->witness[WITNESS_CLASS_ID];
+        method->class_id = (*sibling)->class_id;
+        return true;
+    }
+    *sibling = NULL;
 
     /* The tables leave out the class's JFR trace ID, which is the word after its access flags. */
     Word id_offset = (layout->class_flags / sizeof(Word) + 1) * sizeof(Word) + CLASS_ID_TAGS;
     uint8_t class_header[HOTSPOT_MAX_HEADER + 2 * sizeof(Word)];
-    symbols[SOURCE_NAME].address = 0;
     HotspotPiece of_class[] = {
         {holder, class_header, MAX(id_offset, layout->class_name) + sizeof(Word)},
         {entries + source_index * sizeof(Word), &symbols[SOURCE_NAME].address, sizeof(Word)}};
@@ -198,23 +207,35 @@ static bool read_symbols(HotspotVm *vm, Symbol *symbols, Word *ret_n_unloaded) {
     return true;
 }
 
-static HotspotMethod *name_method(const HotspotLayout *layout, const HotspotMethod *facts,
-                                  const Symbol *symbols) {
-    g_autoptr(GString) name = g_string_sized_new(USUAL_NAME);
+static bool name_class(const HotspotLayout *layout, const Symbol *symbols, GString *name,
+                       GString *file) {
     if (!append_symbol(layout, name, &symbols[CLASS_NAME]))
-        return NULL;
+        return false;
     drop_address(name);
     const char *slash = strrchr(name->str, '/');
-    g_autoptr(GString) file = g_string_new_len(name->str, slash ? slash + 1 - name->str : 0);
+    g_string_append_len(file, name->str, slash ? slash + 1 - name->str : 0);
     if (!append_symbol(layout, file, &symbols[SOURCE_NAME]))
         g_string_truncate(file, 0);
     g_strdelimit(name->str, "/", '.');
+    return true;
+}
+
+static HotspotMethod *name_method(const HotspotLayout *layout, HotspotMethod *facts,
+                                  const HotspotMethod *sibling, const Symbol *symbols) {
+    g_autoptr(GString) name = g_string_sized_new(USUAL_NAME);
+    g_autoptr(GString) file = g_string_new(sibling ? sibling->file : "");
+    if (sibling)
+        g_string_append_len(name, sibling->name, (gssize)sibling->class_length);
+    else if (!name_class(layout, symbols, name, file))
+        return NULL;
+    facts->class_length = name->len;
     return append_symbol(layout, g_string_append_c(name, '.'), &symbols[METHOD_NAME])
                ? pack(facts, name, file)
                : NULL;
 }
 
-HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address, Word *ret_n_unloaded) {
+HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address, HotspotSiblings siblings,
+                                   Word *ret_n_unloaded) {
     const HotspotLayout *layout = &vm->layout;
     Vicinity near;
     uint8_t header[HOTSPOT_MAX_HEADER] = {0};
@@ -242,9 +263,11 @@ HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address, Word *ret_n_unlo
     Symbol symbols[N_SYMBOLS];
     for (unsigned i = 0; i < N_SYMBOLS; i++)
         memset(symbols[i].bytes, 0, HOTSPOT_MAX_HEADER);
-    return find_symbols(vm, hotspot_field(header, layout->const_name, 2), &facts, symbols) &&
+    const HotspotMethod *sibling = siblings.find(siblings.userdata, facts.witness[WITNESS_POOL]);
+    return find_symbols(vm, hotspot_field(header, layout->const_name, 2), &facts, &sibling,
+                        symbols) &&
                    read_symbols(vm, symbols, ret_n_unloaded)
-               ? name_method(layout, &facts, symbols)
+               ? name_method(layout, &facts, sibling, symbols)
                : NULL;
 }
 

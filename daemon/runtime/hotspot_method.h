@@ -10,6 +10,7 @@ enum { WITNESS_CONSTANT, WITNESS_POOL, WITNESS_NAME, WITNESS_CLASS, WITNESS_CLAS
 typedef struct {
     size_t size;
     const char *name; /* pkg.Class.method */
+    size_t class_length;
     const char *file; /* pkg/Class.java, or empty. */
     Word bytecode, bytecode_end;
     Cursor lines;
@@ -20,9 +21,16 @@ typedef struct {
     int64_t there_since, checked_at;
 } HotspotMethod;
 
+/* Gives NULL, or a method with that constant pool whose class is surely still loaded. */
+typedef struct {
+    const HotspotMethod *(*find)(void *userdata, Word pool);
+    void *userdata;
+} HotspotSiblings;
+
 /* NULL if there is no method at that address. Its class may be unloaded halfway through, so the
  * VM's count of those, if it keeps one, is read last. */
-HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address, Word *ret_n_unloaded);
+HotspotMethod *hotspot_method_read(HotspotVm *vm, Word address, HotspotSiblings siblings,
+                                   Word *ret_n_unloaded);
 /* With `class_stays`, no class has been unloaded, but one may have been redefined. */
 bool hotspot_method_is_current(HotspotVm *vm, const HotspotMethod *method, bool class_stays);
 
