@@ -65,6 +65,9 @@ static uint32_t image_of(Bucket *bucket, File *file) {
 static uint32_t add_stack(Bucket *bucket, const Walk *walk) {
     Chunk *chunk = bucket->chunk;
     uint32_t node = CHUNK_NO_NODE;
+    /* Otherwise these would miss the cache one after another. */
+    for (unsigned i = 0; i < walk->frames->len; i++)
+        __builtin_prefetch(g_array_index(walk->frames, UserFrame, i).named);
     for (unsigned i = walk->frames->len; i-- > 0;) {
         const UserFrame *user = &g_array_index(walk->frames, UserFrame, i);
         if (user->named) {

@@ -38,7 +38,7 @@ static void frame_clear(gpointer frame) {
 }
 
 static GArray *frames_new(void) {
-    GArray *frames = g_array_sized_new(FALSE, FALSE, sizeof(UserFrame), 32);
+    GArray *frames = g_array_sized_new(FALSE, FALSE, sizeof(UserFrame), 64);
     g_array_set_clear_func(frames, frame_clear);
     return frames;
 }

@@ -225,8 +225,10 @@ static RuntimeStep refuse(const Jvm *jvm, Walk *walk) {
 }
 
 static RuntimeStep take_result(const HotspotRun *run, Walk *walk) {
-    for (unsigned i = 0; i < run->frames->len; i++)
-        walk_add_named(walk, named_frame_ref(g_ptr_array_index(run->frames, i)));
+    gsize count;
+    g_autofree NamedFrame **frames = (NamedFrame **)g_ptr_array_steal(run->frames, &count);
+    for (gsize i = 0; i < count; i++)
+        walk_add_named(walk, frames[i]);
     walk->sample.registers = run->registers;
     walk->interrupted = false;
     walk->end = run->end;

@@ -38,12 +38,12 @@ typedef struct {
     unsigned opcode; /* 0x0fXX for two-byte opcodes and 0x38XX or 0x3aXX for three. */
     uint8_t rex;
     int reg, rm; /* rm is NO_REGISTER for a memory operand. */
-    bool rip_relative;
+    bool rip_relative, is_at_bp;
     int64_t immediate;
 } Instruction;
 
 /* For each one-byte opcode. m: ModRM; b, z: an immediate of a byte, or of the operand's size; B, Z:
- * both; .: neither; x: not followed. */
+ * both; w: two bytes; .: neither; x: not followed. */
 static const char one_byte_forms[] = "mmmmbzxxmmmmbzxx"
                                      "mmmmbzxxmmmmbzxx"
                                      "mmmmbzxxmmmmbzxx"
@@ -56,7 +56,7 @@ static const char one_byte_forms[] = "mmmmbzxxmmmmbzxx"
                                      "....xx....xxxxxx"
                                      "xxxx....bz......"
                                      "bbbbbbbbzzzzzzzz"
-                                     "BBx.xxBZx.xxxxxx"
+                                     "BBw.xxBZx.xxxxxx"
                                      "mmmmxxxxxxxxxxxx"
                                      "xxxxxxxxzzxbxxxx"
                                      "xxxxx.mm..xx..mm";
@@ -103,7 +103,11 @@ static bool decode_operands(Cursor *code, Instruction *instruction) {
         return false;
     instruction->rip_relative = mode == 0 && rm == 5;
     bool is_long = mode == 2 || instruction->rip_relative || (mode == 0 && (sib & 7) == 5);
-    return cursor_take(code, is_long ? 4 : mode) != NULL;
+    int64_t displacement = 0;
+    bool is_read = read_signed(code, is_long ? 4 : mode, &displacement);
+    instruction->is_at_bp =
+        mode == 1 && rm == CODE_BP && !(instruction->rex & 1) && displacement == 0;
+    return is_read;
 }
 
 static bool decode_opcode(Cursor *code, Instruction *instruction, bool *ret_narrow) {
@@ -138,7 +142,7 @@ static bool decode(Cursor *code, Instruction *ret) {
         return false;
     if ((ret->opcode == 0xf6 || ret->opcode == 0xf7) && (ret->reg & 7) < 2)
         form = ret->opcode == 0xf6 ? 'B' : 'Z';
-    size_t size = g_ascii_tolower(form) == 'b' ? 1 : 0;
+    size_t size = g_ascii_tolower(form) == 'b' ? 1 : form == 'w' ? 2 : 0;
     if (g_ascii_tolower(form) == 'z')
         size = narrow && !(ret->rex & 8) && ret->opcode != 0xe8 ? 2 : 4;
     if ((ret->opcode & ~7U) == 0xb8 && (ret->rex & 8))
@@ -234,11 +238,27 @@ typedef struct {
     GHashTable *visited;
     Path branches[MAX_BRANCHES];
     unsigned n_branches;
+    Rule if_tail_call;
 } Search;
 
 static bool visit(Search *search, uint64_t offset) {
     return offset < search->size && g_hash_table_size(search->visited) < MAX_INSTRUCTIONS &&
            g_hash_table_add(search->visited, GSIZE_TO_POINTER(offset));
+}
+
+/* The return address lies just above a frame record, so it is enough to see one made, or left by
+ * `mov (%rbp),%rbp`. Further on, the count may be upset by a callee that pops its arguments. */
+static bool finish_at_record(const Path *so_far, const uint8_t *end, const Instruction *instruction,
+                             Rule *ret) {
+    bool leaves = instruction->opcode == 0x8b && instruction->reg == CODE_BP &&
+                  instruction->is_at_bp && so_far->bp_known;
+    bool makes = instruction->opcode == 0x89 && so_far->offset >= 4 &&
+                 memcmp(end - 4, "\x55\x48\x89\xe5", 4) == 0;
+    if (!leaves && !makes)
+        return false;
+    Path path = *so_far;
+    path.sp = leaves ? path.bp : path.sp;
+    return pop(&path, CODE_BP) && finish(&path, ret);
 }
 
 static bool follow(Search *search, Path path, Rule *ret) {
@@ -250,10 +270,19 @@ static bool follow(Search *search, Path path, Rule *ret) {
         unsigned opcode = instruction.opcode;
         int extension = opcode == 0xff ? instruction.reg & 7 : -1;
         path.offset = code.at - search->file;
+        if (finish_at_record(&path, code.at, &instruction, ret))
+            return true;
         path.after_call = opcode == 0xe8 || extension == 2;
-        /* A jump through the GOT is a tail call; one through a register may be a switch. */
-        if (opcode == 0xc3 || extension == 4)
-            return (opcode == 0xc3 || instruction.rip_relative) && finish(&path, ret);
+        /* A jump through the GOT, or after leaving a frame, is a tail call. Another may be a
+         * switch. */
+        if (opcode == 0xc3 || opcode == 0xc2 ||
+            (extension == 4 && (instruction.rip_relative || path.restored & 1U << CODE_BP)))
+            return finish(&path, ret);
+        if (extension == 4) {
+            if (instruction.rm != NO_REGISTER && search->if_tail_call.kind == RULE_NONE)
+                finish(&path, &search->if_tail_call);
+            return false;
+        }
         if (opcode == 0xe9 || opcode == 0xeb) {
             path.offset += instruction.immediate;
         } else if ((opcode & ~0xfU) == 0x70 || (opcode & ~0xfU) == 0x0f80) {
@@ -281,6 +310,7 @@ bool code_rule(const uint8_t *file, size_t size, uint64_t offset, bool after_cal
     g_autofree Search *search = g_new(Search, 1);
     g_autoptr(GHashTable) visited = search->visited = g_hash_table_new(NULL, NULL);
     search->n_branches = 0;
+    search->if_tail_call.kind = RULE_NONE;
     search->file = file;
     search->size = size;
     search->branches[search->n_branches++] = (Path){.offset = offset,
@@ -295,5 +325,9 @@ bool code_rule(const uint8_t *file, size_t size, uint64_t offset, bool after_cal
             ret->flags |= RULE_AFTER_CLONE;
         return true;
     }
-    return false;
+    if (after_call || search->if_tail_call.kind == RULE_NONE)
+        return false;
+    *ret = search->if_tail_call;
+    ret->flags = RULE_IF_GENERATED_CALLER;
+    return true;
 }

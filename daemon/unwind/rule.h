@@ -15,13 +15,14 @@ typedef enum {
 } RuleKind;
 
 enum {
-    RULE_SIGNAL_FRAME = 1,    /* The caller was interrupted, so its address is exact. */
-    RULE_NEVER_CALLED = 2,    /* Its own address is exact: something put it where a call would. */
-    RULE_AFTER_CLONE = 4,     /* Outermost in the new thread, where the system call returned 0. */
-    RULE_MAY_BE_EARLY = 8,    /* Wrong for a task that is in the kernel: see code_may_be_early(). */
-    RULE_SWITCHES_STACK = 32, /* Go: the caller may be on a goroutine's stack, */
-    RULE_SAVES_GOROUTINE = 64, /* at the place that the goroutine has on record. */
-    RULE_PLACEHOLDER = 128,    /* The function was never called, and is not shown. */
+    RULE_SIGNAL_FRAME = 1, /* The caller was interrupted, so its address is exact. */
+    RULE_NEVER_CALLED = 2, /* Its own address is exact: something put it where a call would. */
+    RULE_AFTER_CLONE = 4,  /* Outermost in the new thread, where the system call returned 0. */
+    RULE_MAY_BE_EARLY = 8, /* Wrong for a task that is in the kernel: see code_may_be_early(). */
+    RULE_IF_GENERATED_CALLER = 16, /* Unless it leads to generated code, try the frame pointer. */
+    RULE_SWITCHES_STACK = 32,      /* Go: the caller may be on a goroutine's stack, */
+    RULE_SAVES_GOROUTINE = 64,     /* at the place that the goroutine has on record. */
+    RULE_PLACEHOLDER = 128,        /* The function was never called, and is not shown. */
 };
 
 typedef enum {

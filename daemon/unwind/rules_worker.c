@@ -132,7 +132,8 @@ static void uncovered_rule(Source *source, uint64_t offset, bool after_call, Rul
         symbol_search_is_musl_root(source->binary, (Cursor){bytes + offset, size - offset},
                                    address))
         *ret = (Rule){.kind = RULE_OUTERMOST};
-    else if (!code_rule(bytes, size, offset, after_call, ret))
+    else if (!code_rule(bytes, size, offset, after_call, ret) ||
+             ((ret->flags & RULE_IF_GENERATED_CALLER) && is_entry_stub(source, address)))
         *ret = (Rule){.kind = is_entry_stub(source, address) ? RULE_OUTERMOST : RULE_FRAME_POINTER};
 }
 

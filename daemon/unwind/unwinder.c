@@ -139,8 +139,18 @@ static bool is_outermost(const Walk *walk, const Rule *rule) {
     return rule->kind == RULE_OUTERMOST;
 }
 
+/* V8's bytecode handlers and many of its builtins have no frame, and never return but jump on. */
+static bool leads_to_generated_code(const Walk *walk, const Rule *rule) {
+    Registers caller = walk->sample.registers;
+    const Mapping *mapping = step_by_rule(rule, &walk->sample.stack, true, &caller) == STACK_WHOLE
+                                 ? space_find(walk->space, caller.value[REG_PC] - 1)
+                                 : NULL;
+    return mapping && mapping->file->state == FILE_GENERATED;
+}
+
 static StackEnd follow_rule(Walk *walk, const Rule *rule) {
-    if (rule->kind == RULE_FRAME_POINTER || (walk->sample.flags & SAMPLE_CHAIN))
+    if (rule->kind == RULE_FRAME_POINTER || (walk->sample.flags & SAMPLE_CHAIN) ||
+        ((rule->flags & RULE_IF_GENERATED_CALLER) && !leads_to_generated_code(walk, rule)))
         return follow_frame_pointer(walk, STACK_CUT_NO_UNWIND_INFO);
     if (rule->kind != RULE_STEP)
         return STACK_CUT_NO_UNWIND_INFO;

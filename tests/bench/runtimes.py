@@ -37,6 +37,7 @@ QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 PY_SPY = shutil.which("py-spy")
 PY_SPY_RATE = 99
 HOTTEST = 10
+UNNAMED = re.compile(r"\[(jit|node|java,)|_PyEval_EvalFrameDefault|(compile|format_loop)\+0x")
 
 
 def with_own_tmp(directory, *command):
@@ -111,14 +112,17 @@ def go_row(directory):
 
 
 def node_row(directory):
-    command = with_own_tmp(directory, "node", *NODE_FLAGS, *TSC)
+    """Its profile is so flat that one run of a profiler does not agree with the next."""
+    runs, theirs = 1 if QUICK else 8, Counter()
+    command = with_own_tmp(directory, "sh", "-c", "; ".join(['"$@"'] * runs), "sh",
+                           "node", *NODE_FLAGS, *TSC)
     stacks, kinds = record(directory / "node.db", command, "node")
-    subprocess.run(["node", "--cpu-prof", "--cpu-prof-name=node.json", *TSC], cwd=directory,
-                   **QUIET)
-    theirs = Counter()
-    for node in json.loads((directory / "node.json").read_text())["nodes"]:
-        if node["callFrame"]["url"]:
-            theirs[node["callFrame"]["functionName"]] += node["hitCount"]
+    for _ in range(runs):
+        subprocess.run(["node", "--cpu-prof", "--cpu-prof-name=node.json", *TSC], cwd=directory,
+                       **QUIET)
+        for node in json.loads((directory / "node.json").read_text())["nodes"]:
+            if node["callFrame"]["url"]:
+                theirs[node["callFrame"]["functionName"]] += node["hitCount"]
     del theirs[""]
     # It counts the collector apart, and leaves out other threads.
     running = [stack for stack in stacks if not any("Heap::CollectGarbage" in f for f in stack[0])]
@@ -176,18 +180,38 @@ def start_services(cgroup, directory):
                  *JAVA_SOURCES)
 
 
-def all_four(directory, what, start):
+def named_in_history(daemon):
+    """The least share among the programs."""
+    good, total = Counter(), Counter()
+    for frames, count in daemon.folded("--since", "1h"):
+        if len(frames) > 1 and not frames[1].endswith("_[k]"):
+            total[frames[0]] += count
+            good[frames[0]] += count * (is_whole(frames) and not any(map(UNNAMED.match, frames)))
+    return min((good[comm] / count, comm) for comm, count in total.items()
+               if count > total.total() / 20)
+
+
+def all_four(directory, what, start, ends):
+    """Measures between each of `ends`, which are seconds from the start, and the next."""
+    ends, rows, memory = [end / 10 if QUICK else end for end in ends], [], 0
     with Cgroup() as cgroup, Daemon(directory / start.__name__, cgroup) as daemon:
         start(cgroup, directory)
-        time.sleep(3 if QUICK else 15)
-        seconds, before = 3 if QUICK else 30, cpu_seconds(daemon)
-        time.sleep(seconds)
-        shares = {part: (used - before.get(part, 0)) / seconds / os.cpu_count()
-                  for part, used in cpu_seconds(daemon).items()}
-        memory = sum(memory_bytes(daemon.process.pid, daemon.pids()).values())
-    return [(f"Share of the machine, {what}", f"{sum(shares.values()):.3%}", "0.1%"),
-            *((f"Of that, {part}", f"{share:.3%}", "") for part, share in shares.items()),
-            (f"Memory, {what}", f"{memory / MIB:.1f} MiB", "32 MiB")]
+        time.sleep(ends[0])
+        for since, until in zip(ends, ends[1:]):
+            before, began = cpu_seconds(daemon), time.monotonic()
+            while time.monotonic() - began < until - since:
+                time.sleep(1 if QUICK else 5)
+                memory = max(memory, sum(memory_bytes(daemon.process.pid, daemon.pids()).values()))
+            machine = (time.monotonic() - began) * os.cpu_count()
+            shares = {part: (used - before.get(part, 0)) / machine
+                      for part, used in cpu_seconds(daemon).items()}
+            rows += [(f"CPU, {what}, {since} s to {until} s", f"{sum(shares.values()):.3%}", "0.1%"),
+                     *((f"Of that, {part}", f"{share:.3%}", "") for part, share in shares.items())]
+        least, comm = named_in_history(daemon)
+        slowdowns = daemon.json("status")["counters"]["slowdowns"]
+    return [*rows, (f"Peak memory, {what}", f"{memory / MIB:.1f} MiB", "32 MiB"),
+            (f"Whole and named in history, at the least ({comm})", f"{least:.1%}", "95%"),
+            ("Times that the rate was lowered", slowdowns, 0)]
 
 
 def main():
@@ -201,10 +225,10 @@ def main():
                      f"The other's {HOTTEST} hottest among profd's {2 * HOTTEST}",
                      "Largest gap in a function's share"],
                     [row(directory) for row in (python_row, go_row, node_row)])
-        print_table(["Cost", "Measured", "At most"],
+        print_table(["Cost", "Measured", "Target"],
                     (beside_py_spy(directory) if PY_SPY else [])
-                    + all_four(directory, "all four restarted again and again", start_programs)
-                    + all_four(directory, "all four running for good", start_services))
+                    + all_four(directory, "all four restarted", start_programs, (30, 90))
+                    + all_four(directory, "all four lasting", start_services, (30, 90, 600)))
 
 
 if __name__ == "__main__":

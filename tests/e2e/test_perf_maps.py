@@ -1,6 +1,7 @@
 """Generated code that is listed in a perf map or a jitdump file."""
 import json
 import os
+import platform
 import shutil
 import struct
 import subprocess
@@ -200,6 +201,18 @@ def test_node_s_functions_are_named_from_its_map(root, tmp_path):
     assert share(stacks, is_whole) > 0.9
     assert count(stacks, in_order("_start", "Module._compile", "outer", "fibonacci")) > 400
     assert hottest_line(tmp_path / "n.db", "fibonacci") == ("/tmp/main.js", 2)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64's handlers are followed")
+def test_node_s_bytecode_handlers_are_beneath_the_function_that_runs(root, tmp_path):
+    stacks = record_node(tmp_path, "--perf-basic-prof", "--interpreted-frames-native-stack",
+                         "--no-opt", "--no-sparkplug")
+    in_script = [row for row in stacks if "outer" in row[0] and row[0][-1].endswith("Handler")]
+    if not in_script:
+        pytest.skip("this Node.js has no symbols for its handlers")
+    assert share(in_script, lambda frames: "step" in frames or "fibonacci" in frames) > 0.95
+    assert count(in_script, lambda frames: frames[-2] == "step") > 0
+    assert not count(in_script, lambda frames: frames.count("step") > 1)
 
 
 def test_doctor_asks_for_node_s_map_rather_than_its_dump(root, tmp_path):
