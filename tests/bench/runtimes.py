@@ -205,7 +205,7 @@ def all_four(directory, what, start, ends):
             machine = (time.monotonic() - began) * os.cpu_count()
             shares = {part: (used - before.get(part, 0)) / machine
                       for part, used in cpu_seconds(daemon).items()}
-            rows += [(f"CPU, {what}, {since} s to {until} s", f"{sum(shares.values()):.3%}", "0.1%"),
+            rows += [(f"CPU, {what}, {since} to {until} s", f"{sum(shares.values()):.3%}", "0.1%"),
                      *((f"Of that, {part}", f"{share:.3%}", "") for part, share in shares.items())]
         least, comm = named_in_history(daemon)
         slowdowns = daemon.json("status")["counters"]["slowdowns"]
