@@ -45,7 +45,8 @@ struct HotspotCode {
     Word n_unloaded;
     int64_t quiet_since; /* No class has been unloaded since then. */
     HotspotSurvey survey;
-    bool had_dip;
+    int32_t balances[2]; /* Of the last two surveys. */
+    int64_t freed_by;    /* No code seems to have been freed since then. */
     /* What was checked since then still holds. */
     int64_t same_classes_since, same_code_since, same_stubs_since;
 };
@@ -83,6 +84,7 @@ HotspotCode *hotspot_code_new(HotspotVm *vm) {
     HotspotCode *code = g_new(HotspotCode, 1);
     *code =
         (HotspotCode){.vm = vm,
+                      .same_code_since = INT64_MAX,
                       .blobs = g_tree_new_full(compare_ranges, NULL, NULL, entry_free),
                       .methods = g_hash_table_new_full(NULL, NULL, NULL, g_free),
                       .pools = g_hash_table_new(NULL, NULL),
@@ -119,6 +121,20 @@ static void look_for_unloading(HotspotCode *code) {
         note_unloading(code, count);
 }
 
+/* A compilation is counted a moment after its code, so the balance dips now and then. */
+static void note_freeing(HotspotCode *code, bool is_known, int32_t balance) {
+    int32_t *last = code->balances;
+    bool is_same = balance == last[0]
+                       ? balance + 1 != last[1]
+                       : balance + 1 == last[0] || (balance == last[0] + 1 && balance == last[1]);
+    if (!is_known || !is_same || code->same_code_since == INT64_MAX)
+        code->same_code_since = is_known ? code->now : INT64_MAX;
+    if (!is_known || balance > MAX(last[0], last[1]))
+        code->freed_by = code->now;
+    last[1] = last[0];
+    last[0] = balance;
+}
+
 static void survey(HotspotCode *code) {
     HotspotSurvey before = code->survey, *now = &code->survey;
     if (hotspot_vm_survey(code->vm, now)) {
@@ -129,13 +145,12 @@ static void survey(HotspotCode *code) {
     }
     if (!now->classes || now->classes != before.classes)
         code->same_classes_since = now->classes ? code->now : INT64_MAX;
-    /* A compilation is counted a moment after its code, so a dip by one may come and go. */
-    bool is_dip = now->code && now->code + 1 == before.code && !code->had_dip;
-    now->code += code->had_dip = is_dip;
-    if (!now->code || now->code != before.code)
-        code->same_code_since = now->code ? code->now : INT64_MAX;
     if (!now->stubs || now->stubs != before.stubs)
         code->same_stubs_since = now->stubs ? code->now : INT64_MAX;
+    if (code->vm->failure)
+        code->same_code_since = INT64_MAX;
+    else
+        note_freeing(code, now->stubs != 0, now->balance);
 }
 
 static void note_ids(HotspotCode *code, uint32_t compile_id, uint64_t class_id) {
@@ -196,7 +211,12 @@ Presence hotspot_blob_presence(const HotspotCode *code, const HotspotBlob *blob)
         return IN_DOUBT;
     bool is_near = time >= blob->found_at - HOTSPOT_REUSE_TIME &&
                    time <= blob->checked_at + HOTSPOT_REUSE_TIME;
-    return is_near ? JUST_THERE : LIKELY_THERE;
+    if (is_near)
+        return JUST_THERE;
+    /* Generated classes give many methods of one shape, so a fit alone proves little. */
+    bool is_settled = blob->checked_at >= code->freed_by &&
+                      code->freed_by + (code->vm->failure ? LONG_QUIET : 0) <= time;
+    return is_settled ? LIKELY_THERE : IN_DOUBT;
 }
 
 Presence hotspot_leaf_presence(const HotspotCode *code, const HotspotBlob *blob,

@@ -46,7 +46,7 @@ HotspotSite hotspot_code_site(HotspotCode *code, const HotspotBlob *blob, Word p
 typedef enum {
     WAS_THERE,
     JUST_THERE,   /* Sure only because it was seen within HOTSPOT_REUSE_TIME. */
-    LIKELY_THERE, /* No other code is known to have been there. */
+    LIKELY_THERE, /* No code seems to have been freed since. */
     IN_DOUBT,
 } Presence;
 Presence hotspot_blob_presence(const HotspotCode *code, const HotspotBlob *blob);

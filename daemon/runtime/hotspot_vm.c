@@ -299,17 +299,15 @@ int hotspot_vm_attach(HotspotVm *vm, const Word symbols[N_HOTSPOT_SYMBOLS]) {
  * counted just after it can, but by then it has changed its heap's record.
  *
  * No count of freed code is kept, so that of the methods in the heaps is taken from that of
- * compilations. The tables leave the former out. A wrapper of a native method, a compilation that
- * is ending or a field in another place all change the difference too, which only brings more
- * checks.
+ * compilations. The tables leave the former out; were it elsewhere, code would always seem freed.
  */
 bool hotspot_vm_survey(HotspotVm *vm, HotspotSurvey *ret) {
-    enum { FIRST_SEARCH = 4, METHOD_COUNT_FROM_END = 16 };
+    enum { METHOD_COUNT_FROM_END = 16 };
     if (!vm->unloaded_at || !vm->loaded_at)
         return false;
+    vm->n_surveys++;
     /* The compilers start after the first Java code has run, if at all. */
-    if (++vm->n_surveys >= FIRST_SEARCH && !vm->compiled_at &&
-        (vm->n_surveys & (vm->n_surveys - 1)) == 0) {
+    if (!vm->compiled_at && (vm->n_surveys & (vm->n_surveys - 1)) == 0) {
         g_autofree PageCache *cache = g_new0(PageCache, 1);
         cache->vm = vm;
         vm->compiled_at = find_counter(cache, "sun.ci.totalCompiles");
@@ -325,14 +323,14 @@ bool hotspot_vm_survey(HotspotVm *vm, HotspotSurvey *ret) {
     if (!hotspot_gather(vm, pieces, vm->compiled_at ? 3 + vm->n_heaps : 2))
         return false;
     ret->classes = (uint64_t)n_loaded + 1;
-    ret->code = ret->stubs = 0;
+    ret->stubs = 0;
     if (!vm->compiled_at || size < METHOD_COUNT_FROM_END)
         return true;
     ret->stubs = XXH3_64bits_withSeed(records, vm->n_heaps * size, n_compiled);
     uint32_t n_freed = n_compiled;
     for (unsigned i = 1; i <= vm->n_heaps; i++)
         n_freed -= hotspot_field(records, i * size - METHOD_COUNT_FROM_END, 4);
-    ret->code = (uint64_t)(n_freed + INT32_MAX) + 1;
+    ret->balance = (int32_t)n_freed;
     return true;
 }
 

@@ -76,12 +76,12 @@ typedef struct {
     uint64_t n_surveys;
 } HotspotVm;
 
-/* While `classes` stays the same, no method has taken another's memory. While `code` does, no
- * method's code has been freed, and while `stubs` does, no other code has given way. Each is 0 if
- * the VM does not tell. */
+/* While `classes` stays the same, no method has taken another's memory, and while `stubs` does, no
+ * code has. Each is 0 if the VM does not tell. */
 typedef struct {
     Word n_unloaded;
-    uint64_t classes, code, stubs;
+    uint64_t classes, stubs;
+    int32_t balance; /* Known with `stubs`: the compiled methods freed, less the wrappers made. */
 } HotspotSurvey;
 
 /* -EAGAIN while the VM is starting. -ENOTSUP if it is of an unknown kind: `version` is then set, if

@@ -120,6 +120,47 @@ def test_history_never_names_what_took_a_methods_place(java, tmp_path):
         assert not through(called, f"demo.Work${other}.run")
 
 
+def churn_source(n_methods):
+    """Caller.mN calls Callee.mN, and all of those have one shape."""
+    callees = "".join(f"static int m{n}(int x) {{ return leaf(x + {n + 200}) ^ leaf(x); }}"
+                      for n in range(n_methods))
+    callers = "".join(f"static void m{n}() {{ for (int k = 0; k < 600; k++) Callee.m{n}(k); }}"
+                      for n in range(n_methods))
+    return f"""class Callee {{ {callees}
+        static volatile int sink;
+        static int leaf(int x) {{ for (int i = 0; i < 300; i++) x = x * 31 + sink; return x; }} }}
+    class Caller {{ {callers}
+        public static void main(String[] arguments) throws Exception {{
+            for (int n = 0;; n++) {{
+                Caller.class.getDeclaredMethod("m" + n % {n_methods}).invoke(null);
+                if (n % 200 == 0) System.gc();
+            }} }} }}"""
+
+
+def test_history_never_names_code_that_took_the_place_of_freed_code(jdk, cgroup, start_daemon,
+                                                                    tmp_path):
+    (tmp_path / "Caller.java").write_text(churn_source(3000))
+    subprocess.run([jdk / "bin/javac", "-J-XX:TieredStopAtLevel=1", tmp_path / "Caller.java"],
+                   check=True)
+    daemon = start_daemon(frequency=199)
+    cgroup.start(jdk / "bin/java", "-XX:ReservedCodeCacheSize=2600k", "-XX:TieredStopAtLevel=1",
+                 "-XX:-Inline", "-XX:+UseSerialGC", "-Dsun.reflect.inflationThreshold=1000000",
+                 "-Djdk.reflect.useNativeAccessorOnly=true", "-cp", tmp_path, "Caller",
+                 stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def calls():
+        return [call.groups() for frames, _ in daemon.folded("--since", "10m")
+                if (call := re.search(r"Caller\.m(\d+);Callee\.m(\d+)", ";".join(frames)))]
+
+    wait_for(lambda: cgroup.cpu_seconds() > 2 and calls(), "the code cache to fill")
+    with stopped(daemon):
+        before = cgroup.cpu_seconds()
+        wait_for(lambda: cgroup.cpu_seconds() > before + 2, "code to come and go")
+    n_before = len(calls())
+    wait_for(lambda: len(calls()) > n_before, "later samples")
+    assert [call for call in calls() if call[0] != call[1]] == []
+
+
 def test_new_code_is_named_however_late_its_samples_are_read(jdk, cgroup, start_daemon, tmp_path):
     daemon = start_daemon(frequency=199)
     cgroup.start(jdk / "bin/java", "-XX:-ClassUnloading", "-XX:TieredStopAtLevel=1",
