@@ -9,10 +9,11 @@
 enum {
     CACHE_OF_ALL = 4 << 20,
     LEAST_CACHE = 256 << 10,
-    SETTLING_RUNS = 64,
+    RUNS_REMEMBERED = 256,
     N_LIBRARIES = 4,
     USUAL_DEPTH = 64
 };
+#define BEARABLE_DOUBT 0.04
 /* How long after its last sample a VM that needed promptness still gets it. */
 #define SETTLING_TIME (2 * SECOND)
 /* What is unread when a VM ends stays unnamed, and that is much of a life shorter than this. */
@@ -58,8 +59,7 @@ typedef struct {
 /* What the VMs share. Only the loop touches it. */
 static struct {
     unsigned count;
-    unsigned n_since_need;
-    bool is_urgent;
+    double doubt; /* The share of recent runs that needed promptness. */
     int64_t changed_at;
     GSList *asking;                 /* Those with new requests. */
     Library libraries[N_LIBRARIES]; /* The latest first. */
@@ -69,12 +69,10 @@ bool hotspot_is_changing(int64_t now) {
     return all_jvms.count > 0 && now - all_jvms.changed_at < SETTLING_TIME;
 }
 
-/* A lone such sample is not worth the wake-ups that would save the next one. */
-static void note_run(bool needs_promptness) {
-    bool is_recent = all_jvms.n_since_need < SETTLING_RUNS;
-    all_jvms.is_urgent = is_recent && (all_jvms.is_urgent || needs_promptness);
-    all_jvms.n_since_need = needs_promptness ? 0 : all_jvms.n_since_need + is_recent;
-    if (all_jvms.is_urgent)
+/* A few samples in doubt are not worth the wake-ups that might save the next ones. */
+static void note_run(const Jvm *jvm, const HotspotRun *run) {
+    all_jvms.doubt += (run->needs_promptness - all_jvms.doubt) / RUNS_REMEMBERED;
+    if (all_jvms.doubt > BEARABLE_DOUBT || run->time < jvm->young_until)
         all_jvms.changed_at = clock_now(CLOCK_MONOTONIC);
 }
 
@@ -178,7 +176,7 @@ static void on_batch_walked(void *data) {
     for (unsigned i = 0; i < jvm->batch->len; i++) {
         Request *request = g_ptr_array_index(jvm->batch, i);
         request->is_done = true;
-        note_run(request->run.needs_promptness || request->run.time < jvm->young_until);
+        note_run(jvm, &request->run);
     }
     g_ptr_array_set_size(jvm->batch, 0);
     if (jvm->status == 0 && !jvm->description.kind)
@@ -291,8 +289,6 @@ static void *attach(const RuntimeSighting *sighting) {
     }
     jvm->code = hotspot_code_new(&jvm->vm);
     all_jvms.count++;
-    all_jvms.n_since_need = 0;
-    all_jvms.is_urgent = true;
     all_jvms.changed_at = clock_now(CLOCK_MONOTONIC);
     return jvm;
 }
