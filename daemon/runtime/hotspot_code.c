@@ -209,9 +209,8 @@ Presence hotspot_blob_presence(const HotspotCode *code, const HotspotBlob *blob)
         return WAS_THERE;
     if (!is_quiet(code))
         return IN_DOUBT;
-    bool is_near = time >= blob->found_at - HOTSPOT_REUSE_TIME &&
-                   time <= blob->checked_at + HOTSPOT_REUSE_TIME;
-    if (is_near)
+    int64_t reach = code->freed_by <= time ? HOTSPOT_REUSE_TIME : HOTSPOT_FASTEST_REUSE;
+    if (time >= blob->found_at - reach && time <= blob->checked_at + reach)
         return JUST_THERE;
     /* Generated classes give many methods of one shape, so a fit alone proves little. */
     bool is_settled = blob->checked_at >= code->freed_by &&

@@ -14,6 +14,9 @@
 /* Unless its class is unloaded, running code takes longer than this to give way to other code. */
 #define HOTSPOT_REUSE_TIME (200 * MILLISECOND)
 
+/* The same while it is freeing code, which JDK 21 may do at each of many collections in a row. */
+#define HOTSPOT_FASTEST_REUSE (30 * MILLISECOND)
+
 #define HOTSPOT_IMAGE "[java]"
 
 /* An address in a blob. */
@@ -45,7 +48,7 @@ HotspotSite hotspot_code_site(HotspotCode *code, const HotspotBlob *blob, Word p
 /* Whether it had its place at the sample's time. */
 typedef enum {
     WAS_THERE,
-    JUST_THERE,   /* Sure only because it was seen within HOTSPOT_REUSE_TIME. */
+    JUST_THERE,   /* Sure only because it was seen soon enough. */
     LIKELY_THERE, /* No code seems to have been freed since. */
     IN_DOUBT,
 } Presence;
