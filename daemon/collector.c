@@ -151,8 +151,6 @@ static bool park(Collector *collector, Bucket *bucket, uint32_t identity, Walk *
         put_off(collector, parked);
     else
         g_ptr_array_add(collector->parked, parked);
-    if (collector->put_off_bytes > MOST_PUT_OFF)
-        take_up_put_off(collector);
     return true;
 }
 
