@@ -3,7 +3,7 @@
 
 #include "daemon/runtime/runtime.h"
 
-/* Shorter than the time in which a VM can reuse the memory of code that was running. */
+/* Shorter than HOTSPOT_REUSE_TIME. */
 #define HOTSPOT_TICK (125 * MILLISECOND)
 
 extern const Runtime hotspot_runtime;
